@@ -1,0 +1,1 @@
+"""The cassette: its file format, storage, redaction and import."""

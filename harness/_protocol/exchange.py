@@ -1,0 +1,80 @@
+"""A request and its response, free of any transport."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from harness._protocol.values import Json, Object, dig, objects
+
+# A stream event is its JSON object. Any other frame, such as `[DONE]`, is the list [event name or None, data].
+Event: TypeAlias = Object | list[str | None]
+Origin: TypeAlias = Literal["recorded", "computed", "scripted", "placeholder", "fault", "rejected"]
+# "abandoned": the app stopped reading the stream. "timeout" and "dropped": the connection failed after any events.
+Ending: TypeAlias = Literal["complete", "abandoned", "timeout", "dropped"]
+
+FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str  # Below the deployment's base URL, with the query. A whole URL for another host.
+    body: Json | bytes = None
+
+    @property
+    def creates_response(self) -> bool:
+        return self.method == "POST" and self.path.partition("?")[0] == "/responses" and isinstance(self.body, dict)
+
+    def get(self, key: str) -> Json:
+        return self.body.get(key) if isinstance(self.body, dict) else None
+
+    @property
+    def items(self) -> list[Object]:
+        """The input items. A bare string is one user message."""
+        sent = self.get("input")
+        return [{"role": "user", "content": sent}] if isinstance(sent, str) else objects(sent)
+
+
+@dataclass(slots=True)
+class Response:
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)  # Lower-case names.
+    body: Json | bytes = None  # Bytes where it is not JSON.
+    events: list[Event] | None = None  # Set for a stream, which has no body.
+    named_events: bool = True  # Whether each frame names its event's type.
+    ending: Ending = "complete"
+
+    @property
+    def result(self) -> Object:
+        """The response object as it last stood, whether it was streamed or not. Empty where there is none."""
+        if self.events is None:
+            return self.body if isinstance(self.body, dict) and self.status < 400 else {}
+        for event in reversed(self.events):
+            if isinstance(latest := dig(event, "response"), dict):
+                if dig(event, "type") in FINAL_EVENTS and latest.get("output"):
+                    return latest
+                return {**latest, "output": self.finished_items}
+        return {}
+
+    @property
+    def finished_items(self) -> list[Object]:
+        """The items as `response.output_item.done` gave them."""
+        events = objects(self.events)
+        return objects([event.get("item") for event in events if event.get("type") == "response.output_item.done"])
+
+    @property
+    def output(self) -> list[Object]:
+        return objects(self.result.get("output"))
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the SDK tries again after this."""
+        failed = self.ending in ("timeout", "dropped") and self.events is None
+        return failed or self.status in (408, 409, 429) or self.status >= 500
+
+
+@dataclass(slots=True)
+class Exchange:
+    request: Request
+    response: Response
+    origin: Origin = "recorded"
+    teardown: bool = False  # Made by a fixture after the test's body had ended.

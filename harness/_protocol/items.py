@@ -1,0 +1,86 @@
+"""What the Responses API's items and tool definitions mean."""
+
+from collections.abc import Iterator
+
+from harness._protocol.exchange import Request
+from harness._protocol.values import Json, Object, dig, objects, parsed
+
+# Each call that an app answers, and the item that answers it.
+OUTPUT_TYPES = {
+    "function_call": "function_call_output",
+    "custom_tool_call": "custom_tool_call_output",
+    "shell_call": "shell_call_output",
+    "local_shell_call": "local_shell_call_output",
+    "apply_patch_call": "apply_patch_call_output",
+    "computer_call": "computer_call_output",
+    "tool_search_call": "tool_search_output",
+    "mcp_approval_request": "mcp_approval_response",
+}
+_OUTPUTS = frozenset(OUTPUT_TYPES.values())
+OPAQUE_FIELDS = ("encrypted_content", "fingerprint")
+
+
+def kind(item: Object) -> str:
+    """An item's type, which a message or a reference may leave out."""
+    return str(item.get("type") or ("message" if "role" in item else "item_reference"))
+
+
+def is_call(item: Object) -> bool:
+    return kind(item) in OUTPUT_TYPES
+
+
+def is_output(item: Object) -> bool:
+    return kind(item) in _OUTPUTS
+
+
+def call_id(item: Object) -> str:
+    """What ties a call to its output, and a program to its result."""
+    return str(item.get("call_id") or item.get("approval_request_id") or item.get("id") or "")
+
+
+def program_id(item: Object) -> str | None:
+    """The `call_id` of the program that made a call."""
+    caller = dig(item, "caller", "caller_id")
+    return caller if isinstance(caller, str) else None
+
+
+def tool_name(call: Object) -> str:
+    return str(call.get("name") or kind(call).removesuffix("_call"))
+
+
+def arguments(call: Object) -> Json:
+    """A call's arguments, parsed where they are JSON."""
+    if "arguments" in call:
+        return parsed(call["arguments"])
+    return next((call[key] for key in ("input", "action", "actions", "operation") if key in call), None)
+
+
+def output_value(output: Object) -> Json:
+    """What an output item carries. A single text part counts as its text."""
+    value = next((output[key] for key in ("output", "tools", "approve") if key in output), None)
+    if isinstance(value, list) and len(value) == 1 and dig(value[0], "type") == "input_text":
+        return value[0].get("text")
+    return value
+
+
+def text_of(message: Object) -> str:
+    """A message's text and refusals, without its images and files."""
+    content = message.get("content")
+    if isinstance(content, str):
+        return content
+    return "".join(str(part.get("text") or part.get("refusal") or "") for part in objects(content))
+
+
+def declared_tools(request: Request) -> Iterator[tuple[str | None, Object]]:
+    """Each tool that a request declares or loads, with its namespace."""
+    return tools_in([request.body, *request.items] if isinstance(request.body, dict) else [])
+
+
+def tools_in(holders: list[Object]) -> Iterator[tuple[str | None, Object]]:
+    for holder in holders:
+        if "tools" in holder and holder.get("type") != "mcp_list_tools":
+            for tool in objects(holder["tools"]):
+                if tool.get("type") == "namespace":
+                    yield from ((tool.get("name"), member) for member in objects(tool.get("tools")))
+                else:
+                    yield None, tool

@@ -1,0 +1,149 @@
+"""Turns HTTP messages into requests and responses, and back."""
+
+import hashlib
+import json
+import re
+from collections import deque
+from collections.abc import Mapping
+from email.parser import BytesHeaderParser
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from harness._errors import UsageError
+from harness._protocol.exchange import Request, Response
+from harness._protocol.sse import EventReader, write_events
+from harness._protocol.values import MAX_DEPTH, Json, Object, compact, too_deep, utf8
+
+RESPONSES_PATH = re.compile(
+    r"/(?:responses(?:/[^/]+(?:/cancel|/input_items)?)?|conversations(?:/[^/]+(?:/items(?:/[^/]+)?)?)?)/?$"
+)
+# The SDK's other resources, which show where an unfamiliar base URL ends.
+_OTHER_PATH = re.compile(
+    r"/(?:chat/completions|completions|embeddings|files|uploads|vector_stores|containers|images|audio|moderations"
+    r"|models|batches|fine_tuning|evals|videos|skills|realtime|assistants|threads)(?:/|$)"
+)
+_VERSION = re.compile(r".*?/v\d+(?=/)")
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
+_ENDPOINT_PARAMETERS = ("api-version", "api-key", "api_key", "subscription-key")
+# Clients act on these. Every other header is noise, or identifies the account.
+_KEPT_HEADERS = ("content-type", "content-disposition", "location", "retry-after", "x-should-retry", "x-ms-served-model")
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """A deployment's URL as its base, and the path and query that a cassette keeps."""
+    parts = urlsplit(url)
+    if found := RESPONSES_PATH.search(parts.path):
+        cut = found.start()
+    elif found := _OTHER_PATH.search(parts.path):
+        # Azure's older API names the model in the path, and then it is part of the request.
+        cut = (_AZURE_DEPLOYMENT.search(parts.path, 0, found.start()) or found).start()
+    else:
+        cut = found.end() if (found := _VERSION.match(parts.path)) else 0
+    path = parts.path[cut:].rstrip("/") or "/"
+    if parts.query:
+        pairs = sorted(parse_qsl(parts.query, keep_blank_values=True))
+        if query := urlencode([pair for pair in pairs if pair[0] not in _ENDPOINT_PARAMETERS]):
+            path += f"?{query}"
+    return f"{parts.scheme}://{parts.netloc}{parts.path[:cut]}", path
+
+
+def read_body(content: bytes) -> Json | bytes:
+    """A JSON object or array as its value, nothing as None, and anything else as bytes."""
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError):
+        return content or None
+    return value if isinstance(value, (dict, list)) and not too_deep(value) else content
+
+
+def read_response(status: int, headers: Mapping[str, str], content: bytes) -> Response:
+    """A whole response. The headers have lower-case names, and any content encoding is already undone."""
+    response = start_response(status, headers)
+    if response.events is None:
+        response.body = read_body(content)
+    else:
+        reader = EventReader(response)
+        reader.feed(content)
+        reader.finish()
+    return response
+
+
+def start_response(status: int, headers: Mapping[str, str]) -> Response:
+    kept = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
+    streamed = status < 400 and kept.get("content-type", "").lower().startswith("text/event-stream")
+    return Response(status, kept, events=[] if streamed else None)
+
+
+def write_body(response: Response) -> bytes:
+    if response.events is not None:
+        return write_events(response)
+    if response.body is None or isinstance(response.body, bytes):
+        return response.body or b""
+    return utf8(compact(response.body))
+
+
+class _History(NamedTuple):
+    text: bytes  # The request up to the end of its last input item.
+    items: list[Json]
+
+
+class RequestReader:
+    """Reads one run's requests. History that is resent byte for byte is parsed once, and its objects are shared."""
+
+    _INPUT = re.compile(rb'"input": ?\[')
+
+    def __init__(self) -> None:
+        self._histories: deque[_History] = deque(maxlen=8)
+        self._settings: dict[bytes, Object] = {}
+        self._decode = json.JSONDecoder().raw_decode
+
+    def read(self, method: str, path: str, content_type: str, content: bytes) -> Request:
+        if content_type.startswith("multipart/form-data"):
+            return Request(method, path, _read_form(content_type, content))
+        try:
+            body = self._read_conversation(content)
+        except (ValueError, RecursionError):
+            body = None
+        return Request(method, path, read_body(content) if body is None else body)
+
+    def _read_conversation(self, content: bytes) -> Object | None:
+        if not (found := self._INPUT.search(content)):
+            return None
+        earlier = next((each for each in tuple(self._histories) if _continues(content, each.text)), None)
+        rest = "[" + content[len(earlier.text) + 1 if earlier else found.end() :].decode()
+        added, end = self._decode(rest)
+        tail = rest[end:].encode()
+        others = content[: found.end()] + b"]" + tail
+        if others not in self._settings:
+            json.loads(content[: found.end()] + b"]}")  # Raises unless this "input" is a top-level field.
+            self._settings[others] = _checked(json.loads(others))
+        items = (earlier.items if earlier else []) + _checked(added)
+        self._histories.appendleft(_History(content[: len(content) - len(tail) - 1], items))
+        return {**self._settings[others], "input": items}
+
+
+def _continues(content: bytes, history: bytes) -> bool:
+    return content[len(history) : len(history) + 1] == b"," and content.startswith(history)
+
+
+def _checked(value: Json) -> Json:
+    if too_deep(value):
+        raise UsageError(f"The request is nested more than {MAX_DEPTH} levels deep, which is the limit.")
+    return value
+
+
+def _read_form(content_type: str, content: bytes) -> Object:
+    """A form without its random boundary. A file is kept as its digest, which is all that matching needs."""
+    read_headers = BytesHeaderParser().parsebytes
+    boundary = read_headers(f"content-type: {content_type}".encode()).get_boundary("")
+    parts: list[Object] = []
+    for part in (b"\r\n" + content).split(f"\r\n--{boundary}".encode())[1:-1]:
+        head, _, data = part.removeprefix(b"\r\n").partition(b"\r\n\r\n")
+        headers = read_headers(head)
+        name = str(headers.get_param("name", "", "content-disposition"))
+        if (filename := headers.get_filename()) is None:
+            parts.append({"name": name, "value": data.decode(errors="replace")})
+        else:
+            digest = hashlib.sha256(data).hexdigest()
+            parts.append({"name": name, "filename": filename, "bytes": len(data), "sha256": digest})
+    return {"form": sorted(parts, key=lambda part: part["name"])}

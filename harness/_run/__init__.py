@@ -1,0 +1,1 @@
+"""One test's run: records or replays, holds the fakes and gives the verdict."""
