@@ -152,7 +152,9 @@ class Threads:
                 conversation.programs[call_id].result = item.get("result")
                 conversation.programs[call_id].status = str(item.get("status"))
             elif items.is_call(item) and item.get("execution") != "server":
-                call = Call(items.tool_name(item), items.arguments(item), item.get("caller"), None, item.get("namespace"))
+                call = Call(
+                    items.tool_name(item), items.arguments(item), item.get("caller"), None, item.get("namespace")
+                )
                 call.item = item
                 conversation.calls[call_id] = call
                 turn.calls.append(call)

@@ -28,7 +28,9 @@ class EventReader:
         *lines, rest = _LINE_END.split(chunk[1:] if straddles else chunk)
         for line in lines:
             self._unfinished_line.append(line)
-            self._read_line(b"".join(self._unfinished_line).decode("utf-8-sig" if self._at_start else "utf-8", "replace"))
+            self._read_line(
+                b"".join(self._unfinished_line).decode("utf-8-sig" if self._at_start else "utf-8", "replace")
+            )
             self._unfinished_line.clear()
             self._at_start = False
         self._unfinished_line.append(rest)

@@ -26,7 +26,10 @@ _VERSION = re.compile(r".*?/v\d+(?=/)")
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
 _ENDPOINT_PARAMETERS = ("api-version", "api-key", "api_key", "subscription-key")
 # Clients act on these. Every other header is noise, or identifies the account.
-_KEPT_HEADERS = ("content-type", "content-disposition", "location", "retry-after", "x-should-retry", "x-ms-served-model")
+_KEPT_HEADERS = re.compile(
+    r"content-(?:type|disposition)|location|retry-after(?:-ms)?|x-should-retry|x-ms-served-model|x-request-id"
+    r"|x-ratelimit-(?:limit|remaining|reset)-\w+"
+)
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -69,7 +72,7 @@ def read_response(status: int, headers: Mapping[str, str], content: bytes) -> Re
 
 
 def start_response(status: int, headers: Mapping[str, str]) -> Response:
-    kept = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
+    kept = {name: value for name, value in headers.items() if _KEPT_HEADERS.fullmatch(name)}
     streamed = status < 400 and kept.get("content-type", "").lower().startswith("text/event-stream")
     return Response(status, kept, events=[] if streamed else None)
 

@@ -1,0 +1,76 @@
+"""Format 1 of the cassette file. docs/cassette-format.md explains it, and its JSON Schema is made from these models."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness._cassette.cassette import Source
+from harness._protocol.exchange import Ending
+
+FORMAT = 1
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class _Message(_Strict):
+    body: dict[str, Any] | list[Any] | None = None
+    """A JSON body. An object may refer to the shared tables."""
+    text: str | None = None
+    """A body that is text but not JSON."""
+    base64: str | None = None
+    """A binary body."""
+
+
+class StoredRequest(_Message):
+    method: str
+    path: str
+    """Below the deployment's base URL, with the query. A whole URL for another host."""
+
+
+class StoredResponse(_Message):
+    status: int = Field(ge=100, le=599)
+    headers: dict[str, str] = {}
+    events: list[dict[str, Any] | list[str | None]] | None = None
+    """A stream. An event gives only what differs from the last event of its type."""
+    named_events: bool = True
+    ending: Ending = "complete"
+
+
+class StoredExchange(_Strict):
+    request: StoredRequest
+    response: StoredResponse
+    teardown: bool = False
+
+
+class Raised(_Strict):
+    type: str
+    """`module:name`. It is looked up among loaded classes, and never imported."""
+    message: str
+    args: list[Any] = []
+    attributes: dict[str, Any] = {}
+
+
+class ToolRun(_Strict):
+    name: str
+    arguments: dict[str, Any]
+    returned: Any = None
+    raised: Raised | None = None
+    awaited: bool = False
+
+
+class CassetteFile(_Strict):
+    """A responses-harness cassette."""
+
+    format: Literal[1]
+    recorded_at: datetime = Field(strict=False)
+    sdk: str | None = None
+    source: Source
+    environment: dict[str, str | None] = {}
+    exchanges: list[StoredExchange]
+    items: dict[str, dict[str, Any]] = {}
+    tools: dict[str, dict[str, Any]] = {}
+    settings: dict[str, dict[str, Any]] = {}
+    tool_runs: list[ToolRun] = []

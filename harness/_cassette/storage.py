@@ -1,0 +1,125 @@
+"""Reads and writes cassette files."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from harness._cassette.cassette import Cassette
+from harness._cassette.packing import pack
+from harness._cassette.schema import FORMAT, CassetteFile
+from harness._cassette.unpacking import Malformed, unpack
+from harness._errors import CassetteError
+from harness._protocol.values import MAX_DEPTH, Json, dotted, too_deep, utf8
+
+MAX_BYTES = 256 * 2**20
+REJECTED_SUFFIX = ".rejected"
+
+_RESTORE = "Restore it from version control, or record it again with --harness-record=all."
+_IMPORT = "Convert it:  harness import FILE --out cassettes"
+_TOO_BIG = f"is larger than {MAX_BYTES // 2**20} MB, which is the limit", "Split the test, or send smaller files."
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit", _RESTORE
+
+
+def load(path: Path) -> Cassette:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _error(path, *_TOO_BIG)
+        content = path.read_bytes()
+    except OSError as error:
+        raise _error(path, f"cannot be read: {error.strerror}", "Check the path and its permissions.") from None
+    return parse(content, path)
+
+
+def parse(content: bytes, name: Path | str) -> Cassette:
+    """Read a cassette's bytes. The name is for error messages."""
+    try:
+        document = json.loads(content)
+    except RecursionError:
+        raise _error(name, *_TOO_DEEP) from None
+    except ValueError as error:
+        raise _error(name, *_why_not_json(content, error)) from None
+    if problem := _why_not_a_cassette(document):
+        raise _error(name, *problem)
+    try:
+        return unpack(CassetteFile.model_validate(document), len(content))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _error(name, f"is damaged at {dotted(first['loc'])[:200]}: {first['msg']}", _RESTORE) from None
+    except Malformed as error:
+        raise _error(name, f"is damaged: {error}", _RESTORE) from None
+
+
+def save(cassette: Cassette, path: Path) -> None:
+    """Replace the file in one step, or not at all. The cassette must already be redacted."""
+    content = utf8(pack(cassette))
+    parse(content, f"The new recording for {path}")  # Never replace a cassette with one that will not open.
+    if len(content) > MAX_BYTES:
+        raise _error(path, *_TOO_BIG)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _error(
+            path, f"cannot be written: {error.strerror or error}", "Any earlier cassette is unchanged."
+        ) from None
+
+
+def rejected_path(path: Path) -> Path:
+    """Where the recording of a failed test waits for `harness accept`."""
+    return path.with_name(path.name + REJECTED_SUFFIX)
+
+
+def shown(path: Path | str) -> str:
+    """A path as the user would type it."""
+    if isinstance(path, Path) and path.is_absolute() and path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
+
+
+def _error(name: Path | str, cause: str, remedy: str) -> CassetteError:
+    return CassetteError(f"{shown(name)} {cause}.\n\n  {remedy.replace('FILE', shown(name))}")
+
+
+def _why_not_json(content: bytes, error: ValueError) -> tuple[str, str]:
+    text = content.decode("utf-8-sig", "replace").strip()
+    if not text:
+        return "is empty", _RESTORE
+    if text.startswith("version https://git-lfs"):
+        return "is a Git LFS pointer, not the cassette", "Fetch it:  git lfs pull"
+    if re.search(r"^(<{7}|>{7})( |\r?$)", text, re.MULTILINE):
+        return "has a merge conflict", "Take one side whole (git checkout --ours or --theirs), or record it again."
+    if re.search(r"^interactions:", text, re.MULTILINE):
+        return "is a vcrpy or cassetter cassette", _IMPORT
+    if not isinstance(error, json.JSONDecodeError):
+        return f"is not JSON in UTF-8: {error}", _RESTORE
+    if error.msg.startswith("Unterminated string") or re.fullmatch(r"[\w\\.+-]*\s*", error.doc[error.pos :]):
+        return f"is truncated at line {error.lineno}", _RESTORE
+    return (
+        f"is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}",
+        f"Mend that line. Or: {_RESTORE}",
+    )
+
+
+def _why_not_a_cassette(document: Json) -> tuple[str, str] | None:
+    if not isinstance(document, dict) or "format" not in document:
+        if isinstance(document, dict) and "interactions" in document:
+            return "is a vcrpy or cassetter cassette", _IMPORT
+        return 'is not a cassette: it has no "format" field', _RESTORE
+    if isinstance(document["format"], int) and document["format"] > FORMAT:
+        return (
+            f"has format {document['format']}, newer than the format {FORMAT} read here",
+            "Upgrade responses-harness.",
+        )
+    return _TOO_DEEP if too_deep(document) else None

@@ -1,0 +1,21 @@
+"""Real traffic, read from a folder beside the checkout where there is one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+CAPTURES = Path(__file__).parents[2] / "shared" / "captures"
+needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are not beside this checkout")
+
+
+def captured(pattern):
+    return sorted(CAPTURES.glob(pattern))
+
+
+def read_json(name):
+    return json.loads((CAPTURES / name).read_text(encoding="utf-8"))
+
+
+def read_events(name):
+    return [json.loads(line) for line in (CAPTURES / name).read_text(encoding="utf-8").splitlines() if line.strip()]
