@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from harness._protocol.values import parsed
+
 CAPTURES = Path(__file__).parents[2] / "shared" / "captures"
 needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are not beside this checkout")
 
@@ -18,4 +20,5 @@ def read_json(name):
 
 
 def read_events(name):
-    return [json.loads(line) for line in (CAPTURES / name).read_text(encoding="utf-8").splitlines() if line.strip()]
+    """A stream's events. One capture has a line that is not JSON, which stays text."""
+    return [parsed(line) for line in (CAPTURES / name).read_text(encoding="utf-8").split("\n") if line.strip()]

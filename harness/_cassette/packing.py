@@ -4,14 +4,14 @@ import base64
 from collections import Counter
 
 from harness._cassette.cassette import Cassette
-from harness._cassette.schema import FORMAT
+from harness._cassette.schema import FORMAT, usual_headers
 from harness._protocol import items
 from harness._protocol.exchange import Event, Exchange, Response
-from harness._protocol.values import ByIdentity, Json, Object, compact, without
+from harness._protocol.values import ByIdentity, Json, Object, compact, dig, without
 
 # What belongs to one request or response. The other fields are settings, which many share.
 _OWN_FIELDS = frozenset(
-    ("id", "created_at", "completed_at", "status", "usage", "previous_response_id", "service_tier", "$input", "$output")
+    ("id", "created_at", "completed_at", "usage", "previous_response_id", "input", "$input", "$output")
 )
 
 
@@ -76,7 +76,9 @@ class _Packer:
         return {**stored, "teardown": True} if exchange.teardown else stored
 
     def _response(self, response: Response, shares: bool) -> Object:
-        stored: Object = {"status": response.status, "headers": response.headers}
+        stored: Object = {"status": response.status}
+        if response.headers != usual_headers(streamed=response.events is not None):
+            stored["headers"] = response.headers
         if response.ending != "complete":
             stored["ending"] = response.ending
         if response.events is None:
@@ -103,7 +105,7 @@ class _Packer:
             fields["$input"] = self._input(self._item_name.each(fields.pop("input")))
         if role == "response" and _all_objects(body.get("output")):
             fields["$output"] = self._item_name.each(fields.pop("output"))
-        own = {key: value for key, value in fields.items() if key in _OWN_FIELDS or key == "input"}
+        own = {key: value for key, value in fields.items() if key in _OWN_FIELDS and _says_something(value)}
         return {"$like": self.settings.add(without(fields, *own), role, role), **own}
 
     def _input(self, names: list[str]) -> list[Json]:
@@ -123,7 +125,8 @@ class _Packer:
     def _events(self, events: list[Event]) -> list[Event]:
         stored: list[Event] = []
         last_of_type: dict[str, Object] = {}
-        sequence = -1
+        last_response: Object = {}
+        sequence, last_item_id = -1, None
         for event in events:
             if not isinstance(event, dict):
                 stored.append(event)
@@ -132,7 +135,8 @@ class _Packer:
             if isinstance(event.get("item"), dict):
                 fields["$item"] = self._item_name(fields.pop("item"))
             if isinstance(event.get("response"), dict):
-                fields["$response"] = self._shared(fields.pop("response"), "response")
+                response = self._shared(fields.pop("response"), "response")
+                fields["$response"], last_response = _difference(last_response, response), response
             if type(number := event.get("sequence_number")) is int:
                 del fields["sequence_number"]
                 if number != sequence + 1:
@@ -140,6 +144,10 @@ class _Packer:
                 sequence = number
             else:
                 fields["$sequence"] = None
+            if isinstance(item := event.get("item"), dict):
+                last_item_id = item.get("id")
+            elif last_item_id and event.get("item_id") == last_item_id:
+                fields["$same_item"] = bool(fields.pop("item_id"))
             kind = event.get("type")
             if isinstance(kind, str):
                 change = {"type": kind, **_difference(last_of_type.get(kind, {}), fields)}
@@ -156,6 +164,10 @@ class _Packer:
     def _add_tool(self, tool: Object) -> str:
         label = str(tool.get("name") or tool.get("type"))[:64]
         return self.tools.add(_escaped(tool), label, label)
+
+
+def _says_something(value: Json) -> bool:
+    return value is not None and dig(value, "total_tokens") != 0
 
 
 def _all_objects(value: Json) -> bool:

@@ -11,6 +11,10 @@ from harness._protocol.exchange import Ending
 FORMAT = 1
 
 
+def usual_headers(*, streamed: bool) -> dict[str, str]:
+    return {"content-type": "text/event-stream" if streamed else "application/json"}
+
+
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True)
 
@@ -32,7 +36,8 @@ class StoredRequest(_Message):
 
 class StoredResponse(_Message):
     status: int = Field(ge=100, le=599)
-    headers: dict[str, str] = {}
+    headers: dict[str, str] | None = None
+    """Left out where there is only the usual content type."""
     events: list[dict[str, Any] | list[str | None]] | None = None
     """A stream. An event gives only what differs from the last event of its type."""
     named_events: bool = True

@@ -5,9 +5,9 @@ import binascii
 import re
 
 from harness._cassette.cassette import Cassette
-from harness._cassette.schema import CassetteFile, StoredExchange, StoredRequest, StoredResponse
+from harness._cassette.schema import CassetteFile, StoredExchange, StoredRequest, StoredResponse, usual_headers
 from harness._protocol.exchange import Event, Exchange, Request, Response
-from harness._protocol.values import ByIdentity, Json, Object, compact
+from harness._protocol.values import ByIdentity, Json, Object, compact, without
 
 MAX_REFERENCES = 20_000_000
 # One request or response may expand to this many bytes, plus this many times the file's size.
@@ -53,19 +53,18 @@ class _Unpacker:
                 base = table.get(entry["$like"]) if isinstance(entry["$like"], str) else None
                 if base is None or "$like" in base:
                     raise Malformed(f"{name!r} is like {entry['$like']!r}, which is not a whole entry of its table")
-                whole[name] = self._changed(base, entry)
+                whole[name] = self._changed(base, without(entry, "$like"))
         return whole
 
     def exchange(self, stored: StoredExchange) -> Exchange:
         self._inputs.append([])
         request = Request(stored.request.method, stored.request.path, self._body(stored.request))
         answer = stored.response
-        if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in answer.headers.items()):
+        headers = usual_headers(streamed=answer.events is not None) if answer.headers is None else answer.headers
+        if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in headers.items()):
             raise Malformed("a header has characters that HTTP does not allow")
         events = None if answer.events is None else self._events(answer.events)
-        response = Response(
-            answer.status, answer.headers, self._body(answer), events, answer.named_events, answer.ending
-        )
+        response = Response(answer.status, headers, self._body(answer), events, answer.named_events, answer.ending)
         return Exchange(request, response, teardown=stored.teardown)
 
     def _body(self, stored: StoredRequest | StoredResponse) -> Json | bytes:
@@ -83,10 +82,9 @@ class _Unpacker:
         self._check_expansion([body], self._references - before)
         return body
 
-    def _shared(self, stored: Json, is_request: bool = False) -> Object:
-        if not isinstance(stored, dict):
-            raise Malformed("a $response is not an object")
+    def _shared(self, stored: Object, is_request: bool = False) -> Object:
         fields = self._changed(self._look_up("settings", stored["$like"]) if "$like" in stored else {}, stored)
+        fields.pop("$like", None)
         if "$tools" in fields:
             fields["tools"] = self._tool_lists(fields.pop("$tools"))
             self._count(len(fields["tools"]))
@@ -114,7 +112,8 @@ class _Unpacker:
     def _events(self, stored: list[Event]) -> list[Event]:
         events: list[Event] = []
         last_of_type: dict[str, Object] = {}
-        sequence, before = -1, self._references
+        last_response: Object = {}
+        sequence, last_item_id, before = -1, None, self._references
         for change in stored:
             if not isinstance(change, dict):
                 if len(change) != 2 or change[1] is None:
@@ -127,8 +126,12 @@ class _Unpacker:
             event = dict(change)
             if "$item" in event:
                 event["item"] = self._look_up("item", event.pop("$item"))
+                last_item_id = event["item"].get("id")
+            if event.pop("$same_item", False):
+                event["item_id"] = last_item_id
             if "$response" in event:
-                event["response"] = self._shared(event.pop("$response"))
+                last_response = self._changed(last_response, event.pop("$response"))
+                event["response"] = self._shared(last_response)
             if (number := event.pop("$sequence", sequence + 1)) is not None:
                 if type(number) is not int:
                     raise Malformed("a $sequence is not a whole number")
@@ -137,10 +140,11 @@ class _Unpacker:
         self._check_expansion(events, self._references - before, len(events))
         return events
 
-    def _changed(self, base: Object, change: Object) -> Object:
+    def _changed(self, base: Object, change: Json) -> Object:
+        if not isinstance(change, dict):
+            raise Malformed(f"{compact(change)[:80]} stands where an object belongs")
         self._count(len(base))
         fields = {**base, **change}
-        fields.pop("$like", None)
         if "$drop" in fields:
             for key in _listed(fields.pop("$drop")):
                 fields.pop(str(key), None)
