@@ -30,6 +30,23 @@ _KEPT_HEADERS = re.compile(
     r"content-(?:type|disposition)|location|retry-after(?:-ms)?|x-should-retry|x-ms-served-model|x-request-id"
     r"|x-ratelimit-(?:limit|remaining|reset)-\w+"
 )
+_TOKEN_HOST = re.compile(
+    r"login\.(?:microsoftonline\.(?:com|us)|microsoft\.com|windows\.net|chinacloudapi\.cn|partner\.microsoftonline\.cn)"
+    r"|[\w-]+\.login\.microsoft\.com|(?:oauth2|sts|iamcredentials)\.googleapis\.com"
+    r"|(?:sts|oidc|portal\.sso|cognito-identity|cognito-idp)(?:\.[\w-]+)?\.amazonaws\.com"
+    r"|169\.254\.169\.254|169\.254\.170\.23?|fd00:ec2::(?:254|23)|metadata\.google\.internal"
+)
+_TOKEN_PATH = re.compile(
+    r"(?:/(?:access_?|issue)?token|/oauth2?/(?:v[\d.]+/)?(?:authorize|devicecode)|/discovery/instance"
+    r"|/\.well-known/openid-configuration)/?$|^/metadata/(?:identity|instance)/|^/computeMetadata/",
+    re.IGNORECASE,
+)
+
+
+def is_token_request(url: str) -> bool:
+    """Whether a URL is part of signing in: Entra ID, another OAuth server, or a cloud's metadata service."""
+    parts = urlsplit(url)
+    return bool(_TOKEN_HOST.fullmatch(parts.hostname or "") or _TOKEN_PATH.search(parts.path))
 
 
 def split_url(url: str) -> tuple[str, str]:
