@@ -1,0 +1,67 @@
+"""Which cassette belongs to which test."""
+
+import hashlib
+import re
+from pathlib import Path, PurePosixPath
+
+import pytest
+
+from harness._errors import UsageError
+
+_MAX_LENGTH = 100
+_UNPORTABLE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]+|^\.|\.$")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_TEST_FOLDER = "tests"
+
+
+def portable(name: str, *, has_twin: bool = False) -> str:
+    """A file name that every system accepts. Where that loses anything, a digest keeps two names apart."""
+    safe = _UNPORTABLE.sub("_", name)[:_MAX_LENGTH]
+    parameters = name.partition("[")[2]
+    if _WINDOWS_DEVICE.match(safe):
+        safe = f"_{safe}"
+    # Upper case is lost on a case-insensitive file system, and parameters often differ in nothing else.
+    if safe == name and parameters == parameters.lower() and not has_twin:
+        return name
+    return f"{safe}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:10]}"
+
+
+def default_name(item: pytest.Item) -> str:
+    """`<module>/<test>`, below the cassette folder."""
+    chain = item.listchain()
+    below_module = chain[max(at for at, node in enumerate(chain) if isinstance(node, pytest.File)) + 1 :]
+    name = ".".join(node.name for node in below_module)
+    return f"{module_folder(item.path, item.config.rootpath)}/{portable(name, has_twin=any(map(_has_twin, below_module)))}"
+
+
+def module_folder(module: Path, root: Path) -> str:
+    if not module.is_relative_to(root):
+        return f"_outside/{portable(module.parent.name)}/{portable(module.stem)}"
+    parts = module.relative_to(root).with_suffix("").parts
+    if len(parts) > 1 and parts[0] == _TEST_FOLDER:
+        parts = parts[1:]
+    elif (root / _TEST_FOLDER / module.relative_to(root)).exists():
+        parts = ("_root", *parts)
+    return "/".join(map(portable, parts))
+
+
+def given_name(name: object) -> str:
+    """The name that a marker gives, which may not lead out of the cassette folder."""
+    path = PurePosixPath(str(name).replace("\\", "/").removesuffix(".json"))
+    if not isinstance(name, (str, Path)) or not path.parts or path.is_absolute() or ".." in path.parts:
+        raise UsageError(f"A cassette's name is a path inside the cassette folder, such as 'test_app/test_one', not {name!r}.")
+    # A name that was copied from the folder already ends in its digest.
+    return "/".join(part if _is_stored_name(part) else portable(part) for part in path.parts)
+
+
+def _is_stored_name(name: str) -> bool:
+    return bool(re.search(r"-[0-9a-f]{10}$", name)) and not _UNPORTABLE.search(name) and len(name) <= _MAX_LENGTH + 12
+
+
+def _has_twin(node: object) -> bool:
+    """Whether a test or class gives way to a sibling whose name differs only in case."""
+    name: str = getattr(node, "originalname", None) or getattr(node, "name", "")
+    if name == name.lower():
+        return False
+    siblings = dir(getattr(getattr(node, "parent", None), "obj", None))
+    return any(other != name and other.lower() == name.lower() for other in siblings)
