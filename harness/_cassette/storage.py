@@ -17,6 +17,8 @@ from harness._protocol.values import MAX_DEPTH, Json, dotted, too_deep, utf8
 MAX_BYTES = 256 * 2**20
 REJECTED_SUFFIX = ".rejected"
 
+_BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*")  # A crash can leave a file of zeros.
+_FOREIGN = re.compile(rb"^(?:\xef\xbb\xbf)?(?:interactions:|\[\[interactions]]|- request:|requests:)", re.MULTILINE)
 _RESTORE = "Restore it from version control, or record it again with --harness-record=all."
 _IMPORT = "Convert it:  harness import FILE --out cassettes"
 _TOO_BIG = f"is larger than {MAX_BYTES // 2**20} MB, which is the limit", "Split the test, or send smaller files."
@@ -92,15 +94,21 @@ def _error(name: Path | str, cause: str, remedy: str) -> CassetteError:
     return CassetteError(f"{shown(name)} {cause}.\n\n  {remedy.replace('FILE', shown(name))}")
 
 
-def _why_not_json(content: bytes, error: ValueError) -> tuple[str, str]:
-    text = content.decode("utf-8-sig", "replace").strip()
-    if not text:
+def why_unfinished(content: bytes) -> tuple[str, str] | None:
+    """The cause and the remedy, where a checkout or a merge has left something else in a file's place."""
+    if _BLANK.fullmatch(content):
         return "is empty", _RESTORE
-    if text.startswith("version https://git-lfs"):
+    if b"version https://git-lfs" in content[:26]:
         return "is a Git LFS pointer, not the cassette", "Fetch it:  git lfs pull"
-    if re.search(r"^(<{7}|>{7})( |\r?$)", text, re.MULTILINE):
+    if b"\n>>>>>>> " in content or b"\n<<<<<<< " in content or content.startswith(b"<<<<<<< "):
         return "has a merge conflict", "Take one side whole (git checkout --ours or --theirs), or record it again."
-    if re.search(r"^interactions:", text, re.MULTILINE):
+    return None
+
+
+def _why_not_json(content: bytes, error: ValueError) -> tuple[str, str]:
+    if problem := why_unfinished(content):
+        return problem
+    if content.startswith(b"\x1f\x8b") or _FOREIGN.search(content):
         return "is a vcrpy or cassetter cassette", _IMPORT
     if not isinstance(error, json.JSONDecodeError):
         return f"is not JSON in UTF-8: {error}", _RESTORE

@@ -28,7 +28,7 @@ _ENDPOINT_PARAMETERS = ("api-version", "api-key", "api_key", "subscription-key")
 # Clients act on these. Every other header is noise, or identifies the account.
 _KEPT_HEADERS = re.compile(
     r"content-(?:type|disposition)|location|retry-after(?:-ms)?|x-should-retry|x-ms-served-model|x-request-id"
-    r"|x-ratelimit-(?:limit|remaining|reset)-\w+"
+    r"|x-ratelimit-(?:limit|remaining|reset)-[a-z_]+"
 )
 _TOKEN_HOST = re.compile(
     r"login\.(?:microsoftonline\.(?:com|us)|microsoft\.com|windows\.net|chinacloudapi\.cn|partner\.microsoftonline\.cn)"
@@ -88,8 +88,12 @@ def read_response(status: int, headers: Mapping[str, str], content: bytes) -> Re
     return response
 
 
+def is_kept_header(name: str) -> bool:
+    return _KEPT_HEADERS.fullmatch(name) is not None
+
+
 def start_response(status: int, headers: Mapping[str, str]) -> Response:
-    kept = {name: value for name, value in headers.items() if _KEPT_HEADERS.fullmatch(name)}
+    kept = {name: value for name, value in headers.items() if is_kept_header(name)}
     streamed = status < 400 and kept.get("content-type", "").lower().startswith("text/event-stream")
     return Response(status, kept, events=[] if streamed else None)
 

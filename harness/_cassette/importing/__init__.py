@@ -1,0 +1,1 @@
+"""Converts the cassettes of vcrpy and cassetter."""

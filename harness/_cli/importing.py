@@ -1,0 +1,129 @@
+"""harness import"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from harness._cassette import storage
+from harness._cassette.cassette import Cassette
+from harness._cassette.importing.conversion import convert
+from harness._cassette.importing.limits import Unconvertible
+from harness._errors import CassetteError, HarnessError, UsageError
+
+_SUFFIX = re.compile(r"(?<=.)\.(?:ya?ml|json|toml)(?:\.gz)?$", re.IGNORECASE)
+# vcrpy's decorator names a cassette after its test, with no suffix.
+_FIRST_LINE = re.compile(rb'(?:\xef\xbb\xbf)?(?:interactions:|- request:|\{\s*"version": 1,\s*"interactions")')
+
+
+@click.command("import")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--out",
+    metavar="DIR",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to.",
+)
+@click.option("--redact", metavar="PATTERN", multiple=True, help="Also redact this regular expression. Repeatable.")
+@click.option("--force", is_flag=True, help="Replace cassettes in DIR that differ. A source is never replaced.")
+def command(sources: Sequence[Path], out: Path, redact: Sequence[str], force: bool) -> None:
+    """Convert vcrpy and cassetter cassettes.
+
+    Each SOURCE is a file or a folder. NAME.yaml becomes DIR/NAME.json, and sub-folders are kept. YAML, JSON and TOML
+    are read, gzipped or not. Secrets are redacted as in recording, and the sources are left alone.
+
+    Exits with 1 if any file could not be converted.
+    """
+    for pattern in redact:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"--redact {pattern!r} is not a regular expression: {error}.") from None
+    targets = _targets(sources, out)
+    if not targets:
+        raise UsageError(f"There is no vcrpy or cassetter cassette in {', '.join(map(storage.shown, sources))}.")
+    sources_of = defaultdict(list)
+    for source, target in targets.items():
+        sources_of[_folded(target)].append(source)
+    failed = 0
+    for number, (source, target) in enumerate(targets.items(), 1):
+        start = f"[{number}/{len(targets)}] {storage.shown(source)}"
+        try:
+            if rival := next((each for each in sources_of[_folded(target)] if each != source), None):
+                clash = f"{storage.shown(rival)} would also become {storage.shown(target)}"
+                raise Unconvertible(f"{clash}. Import them to separate folders")
+            click.echo(f"{start} -> {storage.shown(target)}{_import(source, target, redact, force)}")
+        except (Unconvertible, HarnessError, OSError) as error:
+            failed += 1
+            cause = error.strerror if isinstance(error, OSError) else str(error).partition("\n")[0].rstrip(".")
+            click.secho(f"{start} was not converted: {cause}.", fg="red", err=True)
+    click.echo(f"Converted {len(targets) - failed} of {len(targets)}.")
+    if failed:
+        raise SystemExit(1)
+
+
+def _import(source: Path, target: Path, patterns: Sequence[str], force: bool) -> str:
+    """Convert one file, and return what else there is to say of it."""
+    status = source.stat()
+    if status.st_size > storage.MAX_BYTES:
+        raise Unconvertible(f"it is larger than {storage.MAX_BYTES // 2**20} MB, which is the limit")
+    cassette, left_out = convert(source.read_bytes(), patterns, datetime.fromtimestamp(int(status.st_mtime), UTC))
+    notes = "".join(f" (left out {count} x {what})" for what, count in Counter(left_out).items())
+    if target.exists():
+        existing = _ours(target)
+        if existing is None:
+            raise Unconvertible(f"{storage.shown(target)} exists and is not a harness cassette. Choose another --out")
+        if not force:
+            if existing.exchanges != cassette.exchanges:
+                raise Unconvertible(f"{storage.shown(target)} exists and differs. Pass --force to replace it")
+            return f" (already there){notes}"
+    storage.save(cassette, target)
+    return notes
+
+
+def _targets(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
+    found: dict[Path, tuple[Path, Path]] = {}
+    for source in sources:
+        for path, folder in _files(source):
+            stem = _SUFFIX.sub("", path.name) if _SUFFIX.search(path.name) else path.name.removesuffix(".gz")
+            found.setdefault(path.parent.resolve() / path.name, (path, out / folder / f"{stem}.json"))
+    return dict(found.values())
+
+
+def _files(source: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file to convert, with its sub-folder."""
+    if not source.is_dir():
+        yield source, Path()
+        return
+    for path in sorted(source.rglob("*")):
+        below = path.relative_to(source)
+        hidden = any(part.startswith(".") for part in below.parts)
+        if not hidden and path.is_file() and _is_candidate(path):
+            yield path, below.parent
+
+
+def _is_candidate(path: Path) -> bool:
+    if _SUFFIX.search(path.name):
+        return path.suffix != ".json" or _ours(path) is None
+    try:
+        with path.open("rb") as file:
+            return _FIRST_LINE.match(file.read(100)) is not None
+    except OSError:
+        return True  # So that it is named.
+
+
+def _ours(path: Path) -> Cassette | None:
+    try:
+        return storage.load(path)
+    except CassetteError:
+        return None
+
+
+def _folded(path: Path) -> str:
+    """Names that differ only in case or in how accents are composed are one file on macOS and Windows."""
+    return unicodedata.normalize("NFC", str(path)).casefold()
