@@ -56,7 +56,11 @@ class Conversation:
     turns: list[Turn] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)  # By call id; the latest, where a service reuses one.
     programs: dict[str, Program] = field(default_factory=dict)  # By call id.
-    _seen: set[str] = field(default_factory=set, repr=False)
+    _seen: dict[str, int] = field(default_factory=dict, repr=False)  # How often the history holds each mark.
+    _sent: list[Json] = field(default_factory=list, repr=False)  # The latest input,
+    _counts: dict[str, int] = field(default_factory=dict, repr=False)  # and how often that holds each mark.
+    _prompt: str = field(default="", repr=False)  # The latest user message's mark.
+    _answered: bool = field(default=False, repr=False)  # Whether the latest input has led to any output.
 
 
 class Threads:
@@ -66,6 +70,7 @@ class Threads:
         self.conversations: list[Conversation] = []
         self.turns: list[Turn] = []
         self._by_mark: dict[str, Turn] = {}
+        self._by_hint: dict[str, Turn] = {}
         self._marks = ByIdentity(_marks)
         for exchange in exchanges:
             self.add(exchange)
@@ -77,14 +82,19 @@ class Threads:
         for owner in (self._attempt_mark(request), *owners, _conversation_id(request)):
             if isinstance(owner, str) and owner in self._by_mark:
                 return self._by_mark[owner]
-        sent = request.items if root == "responses" else []
-        # Ids are proof. An assistant's text is only a hint, for clients that strip them.
-        for by_text in (False, True):
-            for item in reversed(sent):
-                for mark in self._marks(item):
-                    if mark.startswith("said ") == by_text and mark in self._by_mark:
-                        return self._by_mark[mark]
-        return None
+        sent = _input(request) if root == "responses" else []
+        # An id is proof. For clients that strip ids, so is the model's text when it follows the same prompt.
+        hinted = None
+        for at in reversed(range(len(sent))):
+            for mark in self._marks(sent[at]):
+                exact = f"{self._prompt_before(sent, at)} {mark}" if mark.startswith("said ") else mark
+                if exact in self._by_mark:
+                    return self._by_mark[exact]
+                hinted = hinted or self._by_hint.get(mark)
+        return hinted
+
+    def _prompt_before(self, sent: list[Json], end: int) -> str:
+        return next((self._marks(sent[at])[-1] for at in reversed(range(end)) if dig(sent[at], "role") == "user"), "")
 
     def add(self, exchange: Exchange) -> Turn:
         request, result = exchange.request, exchange.response.result
@@ -96,7 +106,8 @@ class Threads:
         turn = Turn(exchange, conversation, parent)
         conversation.turns.append(turn)
         self.turns.append(turn)
-        if request.path.startswith(("/responses", "/conversations")):
+        # A token count is a question about the input. It adds nothing to the conversation.
+        if request.path.startswith(("/responses", "/conversations")) and request.path != "/responses/input_tokens":
             self._read_input(turn)
             self._read_output(turn)
             for owner in (result.get("id"), _conversation_id(request)):
@@ -109,26 +120,57 @@ class Threads:
 
     def _attempt_mark(self, request: Request) -> str:
         sent = request.get("input")
-        last = self._marks(sent[-1])[-1] if sent and isinstance(sent, list) and isinstance(sent[-1], dict) else sent
+        last = self._marks(sent[-1])[-1] if sent and isinstance(sent, list) else sent
         return f"attempt {request.method} {request.path} {request.get('previous_response_id')} {last}"
 
     def _read_input(self, turn: Turn) -> None:
         request, conversation = turn.exchange.request, turn.conversation
-        # Only a request that resends its history can hold the same words twice without meaning them twice.
-        resends = not (request.get("previous_response_id") or request.get("conversation"))
-        repeats: dict[str, int] = {}
-        sent = request.items
-        for item, marks in zip(sent, self._marks.each(sent), strict=True):
-            mark = marks[-1]
-            count = repeats[mark] = repeats.get(mark, 0) + 1
-            if count > 1:
-                mark = f"{mark} {count}"
-            if resends and (mark in conversation._seen or (count == 1 and marks[0] in conversation._seen)):
+        if not (sent := _input(request)):
+            return
+        seen, earlier = conversation._seen, conversation._sent
+        new_from = self._end_of_history(turn, sent)
+        # Comparing shared objects is far quicker than reading the whole history again.
+        start = len(earlier) if len(earlier) <= new_from and sent[: len(earlier)] == earlier else 0
+        counts = conversation._counts if start else {}
+        for at, item in enumerate(sent[start:], start):
+            if not isinstance(item, dict):
                 continue
-            conversation._seen.add(mark)
+            marks = self._marks(item)
+            mark = marks[-1]
+            counts[mark] = counts.get(mark, 0) + 1
+            if item.get("role") == "user":
+                conversation._prompt = mark
+            if at < new_from and (counts[mark] <= seen.get(mark, 0) or (marks[0] != mark and marks[0] in seen)):
+                continue
+            seen[mark] = seen.get(mark, 0) + 1 if new_from == 0 else max(counts[mark], seen.get(mark, 0))
             turn.added.append(item)
             if items.is_output(item):
                 _answer(conversation, item)
+        conversation._sent, conversation._counts, conversation._answered = sent, counts, False
+
+    def _end_of_history(self, turn: Turn, sent: list[Json]) -> int:
+        """Where the input is new for certain, even if it repeats earlier words."""
+        request = turn.exchange.request
+        if request.get("previous_response_id") or request.get("conversation"):
+            return 0
+        if turn.parent and turn.conversation._answered:
+            latest = {mark for item in turn.parent.output for mark in self._marks(item)}
+            for at in reversed(range(len(sent))):
+                if not latest.isdisjoint(self._marks(sent[at])):
+                    return at + 1
+        return len(sent)
+
+    def _remember(self, turn: Turn, item: Object) -> None:
+        conversation = turn.conversation
+        conversation._answered = True
+        for mark in self._marks(item):
+            conversation._seen[mark] = conversation._seen.get(mark, 0) + 1
+            if mark.startswith("said "):
+                self._by_hint[mark] = self._by_mark[f"{conversation._prompt} {mark}"] = turn
+            else:
+                self._by_mark[mark] = turn
+        if items.is_call(item):
+            self._by_hint[f"{items.OUTPUT_TYPES[items.kind(item)]} {items.call_id(item)}"] = turn
 
     def _read_output(self, turn: Turn) -> None:
         conversation, response = turn.conversation, turn.exchange.response
@@ -137,13 +179,10 @@ class Threads:
             return
         batches: dict[str, list[Call]] = {}
         for item in response.output:
-            marks = self._marks(item)
-            if polled and marks[0] in conversation._seen:
+            if polled and self._marks(item)[0] in conversation._seen:
                 continue
             turn.output.append(item)
-            for mark in marks:
-                self._by_mark[mark] = turn
-                conversation._seen.add(_unused(mark, conversation._seen))
+            self._remember(turn, item)
             kind, call_id = items.kind(item), items.call_id(item)
             if kind == "program":
                 turn.programs.append(Program(str(item.get("code", "")), item=item))
@@ -161,6 +200,9 @@ class Threads:
                 batches.setdefault(items.program_id(item) or "", []).append(call)
             elif items.is_output(item):
                 _answer(conversation, item)
+        for variant in response.finished_items:  # A stream seals the same item twice, and either may come back.
+            if "encrypted_content" in variant:
+                conversation._seen.setdefault(self._marks(variant)[-1], 1)
         for program_id, batch in batches.items():
             if program_id in conversation.programs:
                 conversation.programs[program_id].batches.append(batch)
@@ -171,8 +213,15 @@ def _answer(conversation: Conversation, output: Object) -> None:
         call.output, call.output_item = items.output_value(output), output
 
 
-def _marks(item: Object) -> list[str]:
+def _input(request: Request) -> list[Json]:
+    sent = request.get("input")
+    return sent if isinstance(sent, list) else request.items
+
+
+def _marks(item: Json) -> list[str]:
     """The ways to recognise an item when it comes back, the most exact first."""
+    if not isinstance(item, dict):
+        return [sorted_json(item)]
     kind = items.kind(item)
     marks = [f"id {item['id']}"] if item.get("id") else []
     if item.get("call_id") or item.get("approval_request_id"):
@@ -186,15 +235,6 @@ def _marks(item: Object) -> list[str]:
     elif isinstance(item.get("encrypted_content"), str):
         marks.append(f"sealed {item['encrypted_content']}")
     return marks or [sorted_json(item)]
-
-
-def _unused(mark: str, seen: set[str]) -> str:
-    """Number a repeated mark as `_read_input` does when it meets the repeat."""
-    count, numbered = 1, mark
-    while numbered in seen:
-        count += 1
-        numbered = f"{mark} {count}"
-    return numbered
 
 
 def _conversation_id(request: Request) -> Json:

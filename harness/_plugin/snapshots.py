@@ -1,0 +1,106 @@
+"""Keeps each test's transcript in a Markdown file of its own, through syrupy."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from syrupy.data import Snapshot, SnapshotCollection
+from syrupy.exceptions import TaintedSnapshotError
+from syrupy.extensions.base import AbstractSyrupyExtension
+from syrupy.extensions.single_file import SingleFileSnapshotExtension
+from syrupy.location import PyTestLocation
+from syrupy.types import SerializedData, SnapshotIndex
+
+from harness._errors import UsageError
+from harness._plugin.naming import default_name, portable
+from harness._protocol.values import utf8
+from harness._transcript import markdown
+from harness._transcript.comparison import Comparison
+
+# syrupy decides by name whether a snapshot is unused. Where a file cannot bear its test's name, its first line does.
+_NAME_LINE = re.compile(r"<!-- snapshot (\S+) -->\n*")
+_DIGEST = re.compile(r"-(?=[0-9a-f]{10}$)")
+
+
+class TranscriptExtension(SingleFileSnapshotExtension):
+    file_extension = "md"
+
+    def serialize(self, data: object, **_: Any) -> str:
+        if not isinstance(data, str):
+            raise UsageError(f"Compare transcript_snapshot with harness.transcript, not with {type(data).__name__}.")
+        return data
+
+    def matches(self, *, serialized_data: str, snapshot_data: str) -> bool:
+        return markdown.read(serialized_data) == markdown.read(snapshot_data)
+
+    def diff_lines(self, serialized_data: SerializedData, snapshot_data: SerializedData) -> Iterator[str]:
+        if not snapshot_data:
+            yield "To write it:  pytest --snapshot-update"
+            return
+        comparison = Comparison(markdown.read(str(snapshot_data)), markdown.read(str(serialized_data)))
+        if comparison.changed:
+            # pytest shows only the first few lines unless it is asked for more, so none is spent on spacing.
+            yield from filter(None, comparison.text().split("\n"))
+        else:
+            yield from super().diff_lines(serialized_data, snapshot_data)
+        yield "To accept the change:  pytest --lf --snapshot-update"
+
+    @classmethod
+    def get_snapshot_name(cls, *, test_location: PyTestLocation, index: SnapshotIndex = 0) -> str:
+        return AbstractSyrupyExtension.get_snapshot_name(test_location=test_location, index=index)
+
+    @classmethod
+    def get_file_basename(cls, *, test_location: PyTestLocation, index: SnapshotIndex) -> str:
+        stem = default_name(test_location.item).rpartition("/")[2]
+        suffix = cls.get_snapshot_name(test_location=test_location, index=index)[len(test_location.snapshot_name) :]
+        # After a dot, syrupy takes the digest for a suffix, and knows a skipped test's file without our help.
+        stem = stem if stem == test_location.snapshot_name else _DIGEST.sub(".", stem)
+        return portable(stem + suffix) if suffix else stem
+
+    @classmethod
+    def matches_test_location(cls, *, test_location: PyTestLocation, snapshot_location: str) -> bool:
+        path = Path(snapshot_location)
+        if path.parent.name != test_location.basename or not test_location.matches_snapshot_site(snapshot_location):
+            return False
+        if not path.exists():  # It is about to be written.
+            return True
+        name, own = _read(path)[0], test_location.snapshot_name
+        return not test_location.is_item_parametrized or name == own or name.startswith((f"{own}.", f"{own}["))
+
+    def read_snapshot_collection(self, *, snapshot_location: str) -> SnapshotCollection:
+        collection = SnapshotCollection(location=snapshot_location)
+        collection.add(Snapshot(name=_read(Path(snapshot_location))[0]))
+        return collection
+
+    def read_snapshot_data_from_location(
+        self, *, snapshot_location: str, snapshot_name: str, session_id: str
+    ) -> str | None:
+        if not Path(snapshot_location).exists():
+            return None
+        name, text = _read(Path(snapshot_location))
+        if name != snapshot_name:
+            raise TaintedSnapshotError(snapshot_data=text)
+        return text
+
+    @classmethod
+    def write_snapshot_collection(
+        cls, *, snapshot_collection: SnapshotCollection, name_order: dict[str, int] | None = None
+    ) -> None:
+        (snapshot,) = snapshot_collection
+        text = markdown.guarded(str(snapshot.data))
+        if snapshot.name != Path(snapshot_collection.location).stem:
+            text = f"<!-- snapshot {quote(snapshot.name, '[]/:=,', errors='surrogatepass')} -->\n\n{text}"
+        # As bytes, so that the file has the same line endings on every system.
+        encoded = SnapshotCollection(location=snapshot_collection.location)
+        encoded.add(Snapshot(name=snapshot.name, data=utf8(text)))
+        super().write_snapshot_collection(snapshot_collection=encoded)
+
+
+def _read(path: Path) -> tuple[str, str]:
+    """A snapshot's name and its text."""
+    text = markdown.tidy(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if found := _NAME_LINE.match(text):
+        return unquote(found[1], errors="surrogatepass"), text[found.end() :]
+    return path.stem, text

@@ -1,0 +1,135 @@
+"""What each type of item looks like in a transcript."""
+
+from collections.abc import Iterator
+
+from harness._protocol import items
+from harness._protocol.values import Json, Object, dig, objects, parsed, without
+from harness._transcript.entry import Entry
+from harness._transcript.noise import quiet
+from harness._transcript.notation import call_text, payload_text, value_text
+
+_ROLES = {"user": "User", "system": "System", "developer": "Developer", "assistant": "Assistant"}
+_BOOKKEEPING = ("type", "id", "call_id", "caller", "execution", "approval_request_id")
+_HOSTED_RESULTS = ("output", "outputs", "result", "results", "error")
+
+
+def message(item: Object, *, final: bool) -> Iterator[Entry]:
+    title = _ROLES.get(str(item.get("role")))
+    if title is None:
+        yield other(item)
+        return
+    if title == "Assistant" and final and item.get("phase") != "commentary":
+        title = "Answer"
+    content = item.get("content")
+    parts = content if isinstance(content, list) else [content]
+    refusals = [str(part.get("refusal")) for part in objects(parts) if part.get("type") == "refusal"]
+    said = _parts_text([part for part in parts if dig(part, "type") != "refusal"])
+    if said or not refusals:
+        yield Entry(title, payload_text(said) if title == "Answer" and said.lstrip().startswith(("{", "[")) else said)
+    if refusals:
+        yield Entry("Refusal", "\n".join(refusals))
+    cited = [_citation(each) for part in objects(parts) for each in objects(part.get("annotations"))]
+    if cited:
+        yield Entry("Citations", "\n".join(dict.fromkeys(cited)))
+
+
+def reasoning(item: Object) -> Iterator[Entry]:
+    parts = [*objects(item.get("summary")), *objects(item.get("content"))]
+    if text := "\n\n".join(str(part["text"]) for part in parts if part.get("text")):
+        yield Entry("Reasoning", text)
+
+
+def call(item: Object) -> str:
+    arguments = items.arguments(item)
+    if items.kind(item) not in ("function_call", "custom_tool_call", "mcp_call", "mcp_approval_request"):
+        arguments = quiet(arguments)
+    owner = item.get("namespace") or item.get("server_label")
+    return call_text(f"{owner}.{items.tool_name(item)}" if owner else items.tool_name(item), arguments)
+
+
+def result(item: Object) -> str:
+    kind, value = items.kind(item), items.output_value(item)
+    if kind == "mcp_approval_response":
+        return ("approved" if value else "denied") + (f": {item['reason']}" if item.get("reason") else "")
+    if kind == "tool_search_output":
+        return tool_list(value)
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        return _parts_text(value) if isinstance(value, list) else payload_text(value)
+    fields = _fields(without(item, "max_output_length"))
+    return payload_text(fields["output"]) if list(fields) == ["output"] else value_text(fields or item.get("status"))
+
+
+def hosted(item: Object) -> Iterator[Entry]:
+    """A call that the service ran itself, with what came of it."""
+    fields = _fields(item)
+    outcome = {key: fields.pop(key) for key in (*_HOSTED_RESULTS, "status") if key in fields}
+    if items.kind(item) == "mcp_call":
+        yield Entry("MCP call", call(item))
+    else:
+        if isinstance(action := fields.get("action", fields.get("arguments")), dict):
+            if "sources" in action:
+                outcome["sources"] = action["sources"]
+            fields = without(fields, "action", "arguments") | without(action, "sources")
+        yield Entry("Hosted call", call_text(items.kind(item).removesuffix("_call"), fields))
+    if items.kind(item) == "image_generation_call" and "result" in outcome:
+        outcome["result"] = "<image>"
+    if "error" in outcome or outcome.get("status") in ("failed", "incomplete"):
+        yield Entry("Hosted error", value_text(outcome))
+    elif outcome := without(outcome, "status"):
+        yield Entry("Hosted result", payload_text(*outcome.values()) if len(outcome) == 1 else value_text(outcome))
+
+
+def other(item: Object) -> Entry:
+    """Any other item, including a type that did not exist when this was written."""
+    kind = items.kind(item)
+    if kind == "compaction":
+        return Entry("Compaction")
+    if kind == "additional_tools":
+        return Entry("More tools", tool_list(item.get("tools")))
+    if kind == "mcp_list_tools" and not item.get("error"):
+        names = (f"{item.get('server_label')}.{tool.get('name')}" for tool in objects(item.get("tools")))
+        return Entry("MCP tools", "\n".join(names))
+    return Entry("Item", call_text(kind, {"id": item.get("id")} if kind == "item_reference" else _fields(item)))
+
+
+def tool_list(tools: Json) -> str:
+    """One line for each tool: its name, its parameters and who may call it."""
+    lines = []
+    for namespace, tool in items.tools_in([{"tools": tools}]):
+        line = tool_name(tool) if namespace is None else f"{namespace}.{tool_name(tool)}"
+        if tool.get("type") == "function":
+            properties = dig(tool, "parameters", "properties")
+            line += f"({', '.join(sorted(properties)) if isinstance(properties, dict) else ''})"
+        callers = tool.get("allowed_callers")
+        if isinstance(callers, list) and "programmatic" in callers:
+            line += ", direct or from programs" if "direct" in callers else ", from programs only"
+        lines.append(line + (", deferred" if tool.get("defer_loading") else ""))
+    return "\n".join(lines)
+
+
+def tool_name(tool: Object) -> str:
+    return str(tool.get("name") or (f"mcp {tool['server_label']}" if "server_label" in tool else tool.get("type")))
+
+
+def _fields(item: Object) -> Object:
+    done = ("status",) if item.get("status") == "completed" else ()
+    fields: Object = quiet(without(item, *_BOOKKEEPING, *done))
+    return fields
+
+
+def _parts_text(parts: list[Json]) -> str:
+    return "\n".join(_part_text(part) for part in parts if part is not None)
+
+
+def _part_text(part: Json) -> str:
+    if not isinstance(part, dict):
+        return part if isinstance(part, str) else value_text(parsed(part))
+    if isinstance(text := part.get("text"), str):
+        return text
+    fields = without(part, "type", *(("detail",) if part.get("detail") == "auto" else ()))
+    return call_text(str(part.get("type")).removeprefix("input_"), quiet(fields))
+
+
+def _citation(annotation: Object) -> str:
+    source = annotation.get("url") or annotation.get("filename") or annotation.get("file_id")
+    return " ".join(str(each) for each in (source or value_text(quiet(annotation)), annotation.get("title")) if each)
