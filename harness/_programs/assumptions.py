@@ -19,7 +19,7 @@ from contextlib import suppress
 from harness._protocol.values import Json, Object, parsed
 
 # Each limit is for one program, over all of its batches.
-MAX_CPU_SECONDS = 2
+MAX_CPU_SECONDS = 3
 MAX_MEMORY_MB = 256
 MAX_BATCHES = 600
 MAX_CALLS = 10_000

@@ -62,6 +62,16 @@
   };
   FinalizationRegistry.prototype.register = () => {};
 
+  // Our own frames would tie a printed stack to this version of the harness.
+  const errorText = uncurried(Error.prototype.toString);
+  Error.prepareStackTrace = (error, frames) => {
+    let stack = errorText(error);
+    for (let i = 0; i < frames.length; i++) {
+      if (frames[i].getScriptNameOrSourceURL() === "program.js") stack += `\n    at ${frames[i].toString()}`;
+    }
+    return stack;
+  };
+
   return (milliseconds) => {
     now = milliseconds;
   };

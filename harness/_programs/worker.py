@@ -16,66 +16,91 @@ import signal
 import sys
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from threading import Thread
-from typing import Any, cast
+from threading import Event, Lock, Thread
+from typing import Any, TypeVar, cast
 
 import psutil
 from py_mini_racer import _mini_racer, mini_racer
 
+T = TypeVar("T")
+
 SPARES = 4
 MAX_PAUSED = 256  # Each holds a thread. One that is dropped is rebuilt from its history when it is next needed.
 POLL_SECONDS = 0.005
-# Passing data in is not charged to the program: this much time a step, and this many copies of the data.
+IDLE_SECONDS = 0.002
+# Passing data in is not charged to the program. A step is allowed this much time, and this many copies of its data.
 STEP_SECONDS = 0.002
+CHARACTER_SECONDS = 1e-7
 COPIES = 10
 
-_process = psutil.Process()
 
+class Watchdog:
+    """Ends the process when the running program has used up its time or memory."""
 
-def _source(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._lock = Lock()
+        self._busy = Event()
+        Thread(target=self._watch, daemon=True).start()
+
+    @contextmanager
+    def watching(self, sandbox: "Sandbox", size: int) -> Iterator[None]:
+        self._sandbox = sandbox
+        self._deadline = time.process_time() + sandbox.seconds_left + STEP_SECONDS + CHARACTER_SECONDS * size
+        self._ceiling = self._process.memory_info().rss + sandbox.bytes_left + COPIES * size
+        self._busy.set()
+        yield
+        with self._lock:
+            self._busy.clear()
+            self._charge()
+
+    def _watch(self) -> None:
+        while self._busy.wait():
+            time.sleep(POLL_SECONDS)
+            with self._lock:
+                if self._busy.is_set():
+                    self._charge()
+
+    def _charge(self) -> None:
+        sandbox = self._sandbox
+        sandbox.seconds_left = min(sandbox.seconds_left, self._deadline - time.process_time())
+        sandbox.bytes_left = self._ceiling - self._process.memory_info().rss
+        if sandbox.bytes_left < 0 or sandbox.seconds_left < 0:
+            try:
+                reason = sandbox.halted() or ("memory" if sandbox.bytes_left < 0 else "time")
+                _say(json.dumps({"halt": reason, "runaway": True}))
+            finally:  # Even if the parent has gone, and nothing can be said.
+                os._exit(0)
 
 
 class Sandbox:
     """A fresh V8 isolate, for one program."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, setup: str, limits: dict[str, float]) -> None:
-        self._loop = loop
+    def __init__(self, setup: str, limits: dict[str, float]) -> None:
         self._stack = ExitStack()
-        self._v8 = self._stack.enter_context(mini_racer(loop))
+        self._v8 = self._stack.enter_context(mini_racer())
         # A global constant cannot be listed, so a program could reach this one only by guessing its name.
         self._controls = f"_{secrets.token_hex(16)}"
         self._alarm = cast(memoryview, self._v8.eval(f"const {self._controls} = {setup}; {self._controls}.alarm"))
         self._method = "start"
-        self._seconds_left = limits["seconds"]
-        self._bytes_left = limits["bytes"]
+        self.seconds_left = limits["seconds"]
+        self.bytes_left = limits["bytes"]
 
     def step(self, data: str) -> str:
-        """Run until the program blocks or ends, while this thread watches what it uses."""
-        deadline = time.process_time() + self._seconds_left + STEP_SECONDS
-        ceiling = _process.memory_info().rss + self._bytes_left + COPIES * len(data)
-        running = asyncio.run_coroutine_threadsafe(self._run(data), self._loop)
-        while True:
-            done = wait([running], POLL_SECONDS).done
-            self._seconds_left = deadline - time.process_time()
-            self._bytes_left = ceiling - _process.memory_info().rss
-            if self._bytes_left < 0 or self._seconds_left < 0:
-                reason = self._halted() or ("memory" if self._bytes_left < 0 else "time")
-                _say(json.dumps({"halt": reason, "runaway": True}))
-                os._exit(0)
-            if done:
-                return json.dumps({"halt": reason}) if (reason := self._halted()) else running.result()
-
-    async def _run(self, data: str) -> str:
+        """Run until the program blocks or ends."""
         method, self._method = self._method, "resume"
         self._v8.eval(f"{self._controls}.{method}({json.dumps(data)})")
         # V8 drains its microtasks between one script and the next.
-        return str(self._v8.eval(f"{self._controls}.report()"))
+        report = str(self._v8.eval(f"{self._controls}.report()"))
+        return json.dumps({"halt": reason}) if (reason := self.halted()) else report
 
-    def _halted(self) -> str:
+    def halted(self) -> str:
+        """Why the runtime has told the program to stop, if it has. This can be read while the program runs."""
         return bytes(self._alarm).decode("utf-16", "replace").rstrip("\0")
 
     def close(self) -> None:
@@ -86,23 +111,27 @@ class Worker:
     """The paused programs. Sandboxes are made and freed in the background, since that costs more than most programs."""
 
     def __init__(self, limits: dict[str, float]) -> None:
-        loop = asyncio.new_event_loop()
-        Thread(target=loop.run_forever, daemon=True).start()
-        setup = f"{_source('runtime.js')}({json.dumps(limits)}, {_source('repeatable.js')})"
-        self._make = lambda: Sandbox(loop, setup, limits)
-        self._background = ThreadPoolExecutor(1)
-        self._spares = deque(self._background.submit(self._make) for _ in range(SPARES))
+        # On what it takes for its own event loop, mini-racer waits for V8 directly, which halves the cost of a step.
+        claim_loop = partial(asyncio._set_running_loop, asyncio.new_event_loop())
+        claim_loop()
+        self._background = ThreadPoolExecutor(1, initializer=claim_loop)
+        self._make = partial(Sandbox, _setup(limits), limits)
+        self._busy_until = 0.0
+        self._spares = deque(self._background.submit(self._when_idle, self._make) for _ in range(SPARES))
         self._spares[0].result()
         self._paused: dict[int, Sandbox] = {}
+        self._watchdog = Watchdog()
 
     def serve(self, request: dict[str, Any]) -> None:
+        self._busy_until = time.perf_counter() + IDLE_SECONDS
         for key in request["close"]:
             self._free(self._paused.pop(key, None))
         sandbox = self._spares.popleft().result() if request["fresh"] else self._paused.pop(request["id"], None)
         if sandbox is None:
             return _say('{"unknown":true}')
         for data in request["steps"]:
-            answer = sandbox.step(data)
+            with self._watchdog.watching(sandbox, len(data)):
+                answer = sandbox.step(data)
             if not (paused := answer.startswith('{"calls":[[')):
                 break
         _say(answer)
@@ -113,11 +142,31 @@ class Worker:
         if len(self._paused) > MAX_PAUSED:
             self._free(self._paused.pop(next(iter(self._paused))))
         if request["fresh"]:
-            self._spares.append(self._background.submit(self._make))
+            self._spares.append(self._background.submit(self._when_idle, self._make))
 
     def _free(self, sandbox: Sandbox | None) -> None:
         if sandbox:
-            self._background.submit(sandbox.close)
+            self._background.submit(self._when_idle, sandbox.close)
+
+    def _when_idle(self, chore: Callable[[], T]) -> T:
+        """Keep out of the way of a burst of requests, unless the spares are about to run out."""
+        while time.perf_counter() < self._busy_until and self._spares[0].done():
+            time.sleep(IDLE_SECONDS)
+        return chore()
+
+
+def _setup(limits: dict[str, float]) -> str:
+    """The expression that readies a sandbox, and gives its controls."""
+    setup = f"{_source('runtime.js')}({json.dumps(limits)}, {_source('repeatable.js')})"
+    with mini_racer() as v8:
+        defaults = v8.execute("Intl.DateTimeFormat().resolvedOptions()")
+    if (defaults["locale"], defaults.get("timeZone")) == ("en-US", "UTC"):
+        return setup
+    return f"({_source('relocate.js')}, {setup})"
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _say(answer: str) -> None:
