@@ -32,7 +32,7 @@ def parsed(text: Json) -> Json:
 
 
 def too_deep(value: Json) -> bool:
-    level = [[value]]
+    level: list[Json] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         level = [
             child
