@@ -1,0 +1,48 @@
+"""Record, replay and re-run Responses API conversations in tests."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from harness._errors import CassetteError, HarnessError, Mismatch, UsageError
+
+if TYPE_CHECKING:
+    from harness._protocol.conversation import Call, Program
+    from harness._responders.faults import FAULTS, Fault
+    from harness._responders.script import call, program, reasoning, refusal
+    from harness._run.api import Harness, use_cassette
+    from harness._transcript.transcript import Transcript
+
+__all__ = [
+    "FAULTS",
+    "Call",
+    "CassetteError",
+    "Fault",
+    "Harness",
+    "HarnessError",
+    "Mismatch",
+    "Program",
+    "Transcript",
+    "UsageError",
+    "call",
+    "program",
+    "reasoning",
+    "refusal",
+    "use_cassette",
+]
+
+# pytest imports this package at every start, so the rest loads on first use.
+_MODULES = {
+    "_protocol.conversation": ("Call", "Program"),
+    "_responders.faults": ("FAULTS", "Fault"),
+    "_responders.script": ("call", "program", "reasoning", "refusal"),
+    "_run.api": ("Harness", "use_cassette"),
+    "_transcript.transcript": ("Transcript",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"harness.{module}"), name)
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -1,0 +1,60 @@
+"""What the edges ask of a run, and which run is asked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+from harness._errors import HarnessError
+from harness._protocol.capture import Capture
+from harness._protocol.exchange import Response
+
+
+class Interceptor(Protocol):
+    """Header names are in lower case."""
+
+    @property
+    def offline(self) -> bool: ...
+
+    def claims(self, method: str, url: str, headers: Mapping[str, str]) -> bool:
+        """Whether a request is one to record or replay."""
+
+    def replay(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Response: ...
+
+    def record(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Capture:
+        """Called before a request is sent. Its response goes into the capture."""
+
+    def lets_through(self, host: str, port: int | None) -> bool:
+        """Whether the user allows connections to a host in replay."""
+
+    def records_with_vcrpy(self, host: str, port: int | None) -> bool:
+        """Whether a request that reaches the network for this host is being recorded on its way."""
+
+    def read_past_the_end(self) -> Exception:
+        """The failure for reading more of a stream than was recorded."""
+
+    def fail(self, error: HarnessError) -> Exception:
+        """Fail the test, whatever the app does with the exception that this returns."""
+
+
+active: list[Interceptor] = []
+# Tells apart the runs of concurrent threads and tasks. Code outside any of them gets the newest run.
+in_this_context: ContextVar[Interceptor | None] = ContextVar("harness_run", default=None)
+_is_sending: ContextVar[bool] = ContextVar("harness_is_sending", default=False)
+
+
+def current() -> Interceptor | None:
+    """The run to ask. There is none for a request that a run is itself sending on to the network."""
+    if _is_sending.get():
+        return None
+    runs, own = active[:], in_this_context.get()
+    return own if own in runs else runs[-1] if runs else None
+
+
+@contextmanager
+def sending() -> Iterator[None]:
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)

@@ -1,0 +1,30 @@
+"""Offline, the SDK's retry code runs as it is but does not wait."""
+
+from functools import partial
+from typing import Any
+
+from openai import _base_client
+
+from harness._edges.interceptor import current
+from harness._edges.patching import Patches
+
+
+def install(patches: Patches) -> None:
+    for module in ("time", "anyio"):
+        patches.wrap(_base_client, module, _Impatient)
+
+
+class _Impatient:
+    """A module as the SDK's client sees it. Everyone else keeps the real `sleep`."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self.sleep = partial(_sleep, module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _sleep(module: Any, seconds: float) -> Any:
+    run = current()
+    return module.sleep(0 if run and run.offline else seconds)

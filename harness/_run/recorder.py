@@ -1,0 +1,96 @@
+"""Keeps what a live run sends and receives."""
+
+from collections.abc import Collection, Mapping
+from urllib.parse import urlsplit
+
+from harness._cassette.cassette import Source
+from harness._cassette.redaction import Redactor
+from harness._edges.guard import is_loopback
+from harness._errors import Mismatch
+from harness._protocol.capture import Capture, Headers
+from harness._protocol.conversation import Threads
+from harness._protocol.exchange import Exchange, Request
+from harness._protocol.rules import SILENT, Rulebook
+from harness._protocol.stand_in import SCRIPT_HEADER
+from harness._protocol.values import dig
+from harness._responders.messages import Messages
+from harness._run.ordering import lane
+
+
+class Recorder:
+    def __init__(self, redactor: Redactor, messages: Messages, rules: Collection[str]) -> None:
+        self._redactor = redactor
+        self._messages = messages
+        self._rules = [rule for rule in SILENT if rule in rules]
+        self._rulebook = Rulebook(Threads())
+        self._lanes: dict[Capture, object] = {}
+        self._unread: list[Capture] = []  # Not yet known to the rulebook.
+        self._failed: list[Capture] = []  # The SDK may yet try these again.
+        self._retry_of: dict[Capture, Capture] = {}
+        self._left_loopback = self._scripted = False
+
+    def begin(self, request: Request, url: str, headers: Mapping[str, str], *, teardown: bool) -> Capture:
+        self._redactor.learn_request(url, headers.items())
+        self._catch_up()
+        if violations := self._rulebook.check(request, self._rules):
+            raise self._messages.broken_rule(len(self._lanes) + 1, violations)
+        capture = Capture(request, self._read_headers)
+        capture.exchange.teardown = teardown
+        if headers.get("x-stainless-retry-count", "0") != "0":
+            if earlier := next((each for each in reversed(self._failed) if each.exchange.request == request), None):
+                self._failed.remove(earlier)
+                self._retry_of[capture] = earlier
+        self._left_loopback |= request.path.startswith("/") and not is_loopback(urlsplit(url).hostname or "")
+        self._lanes[capture] = lane()
+        self._unread.append(capture)
+        return capture
+
+    def kept(self) -> tuple[list[Exchange], list[object]]:
+        """The exchanges and their lanes, without the passing failures that the SDK's retries got past."""
+        passed: set[Capture] = set()
+        for retry, earlier in reversed(self._retry_of.items()):
+            if retry in passed or not retry.exchange.response.retryable:
+                passed.add(earlier)
+        kept = [capture for capture in self._lanes if capture not in passed]
+        return [capture.exchange for capture in kept], [self._lanes[capture] for capture in kept]
+
+    def broken_connection(self) -> Mismatch | None:
+        for number, exchange in enumerate(self.kept()[0], 1):
+            if exchange.response.ending in ("timeout", "dropped"):
+                what = "timed out" if exchange.response.ending == "timeout" else "lost its connection"
+                return self._messages.broken_recording(f"Request {number} {what} while it was being recorded")
+        return None
+
+    @property
+    def source(self) -> Source:
+        return "script" if self._scripted else "live" if self._left_loopback else "loopback"
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """Input and output tokens spent. A response that was fetched twice was paid for once."""
+        usages = {}
+        for capture in self._lanes:
+            response = capture.exchange.response
+            last = response.result or next((e for e in reversed(response.events or ()) if dig(e, "usage")), None)
+            if isinstance(usage := dig(last, "usage"), dict):
+                fetched = capture.exchange.request.method == "GET" or capture.exchange.request.get("background")
+                usages[str(dig(last, "id")) if fetched or str(dig(last, "id")) not in usages else id(capture)] = usage
+        spent = (
+            sum(count for usage in usages.values() for key in keys if isinstance(count := usage.get(key), int))
+            for keys in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens"))
+        )
+        return next(spent), next(spent)
+
+    def _read_headers(self, headers: Headers) -> None:
+        self._redactor.learn_response(headers)
+        self._scripted |= any(name.lower() == SCRIPT_HEADER for name, _ in headers)
+
+    def _catch_up(self) -> None:
+        unread, self._unread = self._unread, []
+        for capture in unread:
+            if not capture.ended:
+                self._unread.append(capture)
+            elif capture.exchange.response.retryable:
+                self._failed.append(capture)
+            else:
+                self._rulebook.threads.add(capture.exchange)

@@ -1,0 +1,276 @@
+"""One test's run: records or replays, and gives the verdict."""
+
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import openai
+
+from harness._cassette import storage
+from harness._cassette.cassette import Cassette
+from harness._cassette.redaction import Redactor
+from harness._edges import vcrpy
+from harness._edges.activation import intercepting
+from harness._errors import CassetteError, HarnessError, Mismatch, UsageError
+from harness._protocol.canonical import Canon
+from harness._protocol.capture import Capture
+from harness._protocol.exchange import Exchange, Request, Response
+from harness._protocol.stand_in import STAND_IN
+from harness._protocol.wire import RequestReader
+from harness._responders.faults import Fault
+from harness._responders.matching import Matcher
+from harness._responders.messages import Messages
+from harness._responders.player import Player
+from harness._responders.script import Script
+from harness._responders.service import SCRIPTED_MODEL, SCRIPTED_TIME, Service
+from harness._run import environment
+from harness._run.deployment import missing_settings
+from harness._run.failures import Failures
+from harness._run.opened import opened
+from harness._run.options import Options
+from harness._run.ordering import in_fixed_order, lane
+from harness._run.recorder import Recorder
+from harness._run.routing import Router
+from harness._run.tools import Toolbox
+
+
+class Run:
+    """The edges' Interceptor. `start`, then `verdict` and `stop`, then `keep` for a recording."""
+
+    def __init__(self, path: Path | None, record: str, options: Options, messages: Messages) -> None:
+        self.path = path
+        opened.add(path)
+        self.options = options
+        self.messages = messages
+        self.rules = options.rules
+        self.redactor = Redactor(options.redact)
+        self.failures = Failures(self.redactor)
+        self.fail = self.failures.add
+        self.matcher = Matcher(lambda text: self.failures.current_redactor().text(text))
+        self.toolbox = Toolbox(self)
+        self.script: Script = deque()
+        self.faults: dict[int, deque[Fault]] = {}
+        self.uses_cassette = path is not None and path.exists()
+        self.scripted = self.named_after_test = False
+        self.verifies = record == "verify"
+        self.in_teardown = False
+        self.cleanups = ExitStack()
+        records = record in ("all", "verify") or (record == "missing" and not self.uses_cassette)
+        live = records and path is not None and not (options.rerun or options.expect_rejection)
+        self.recorder = Recorder(self.redactor, messages, self.rules) if live else None
+        self._router = Router(options.record_hosts, options.allow_hosts)
+        self._reader = RequestReader()
+        self._lock = threading.RLock()
+        self._own_lane = lane()
+        self._lanes: list[object] = []
+        self._service: Service | None = None
+
+    def start(self) -> None:
+        if self.offline:
+            self._prepare_replay()
+        if self._router.record_hosts:
+            self.cleanups.enter_context(vcrpy.other_libraries())
+        self.cleanups.enter_context(intercepting(self))
+
+    def stop(self) -> None:
+        self.cleanups.close()
+
+    def go_offline(self, reason: str) -> None:
+        if self.recorder is not None:
+            if self.exchanges:
+                raise self.fail(
+                    UsageError(f"{reason} must come before the first request: it keeps the whole test offline.")
+                )
+            self.recorder = None
+            self._prepare_replay()
+
+    @property
+    def offline(self) -> bool:
+        return self.recorder is None
+
+    @cached_property
+    def cassette(self) -> Cassette:
+        """The recording. It is empty where there is none, or where it does not open, which fails the test."""
+        if self.path and self.uses_cassette:
+            try:
+                return storage.load(self.path)
+            except CassetteError as error:
+                self.fail(error)
+        return Cassette([], "script")
+
+    @property
+    def model(self) -> str:
+        if self.offline:
+            return self.cassette.model or SCRIPTED_MODEL
+        return environment.setting(environment.MODEL_VARIABLE) or STAND_IN
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """What has happened so far, in the order in which it did."""
+        with self._lock:
+            return (
+                self.recorder.kept()[0]
+                if self.recorder
+                else self._service.history.exchanges[:]
+                if self._service
+                else []
+            )
+
+    def exchanges_to_show(self) -> list[Exchange]:
+        """The same on every machine and every run: in a fixed order, and without secrets."""
+        with self._lock:
+            if self.recorder:
+                return self._recording().exchanges
+            if self._service is None:
+                return []
+            ordered = in_fixed_order(self._service.history.as_recorded(), self._lanes, self._own_lane)
+            if not self._service.left_recording:
+                return ordered  # All of it comes from the cassette, which was redacted.
+            return self.failures.current_redactor().exchanges(ordered)
+
+    def claims(self, method: str, url: str, headers: Mapping[str, str]) -> bool:
+        return self._router.path(method, url, headers) is not None
+
+    def lets_through(self, host: str, port: int | None) -> bool:
+        return self._router.lets_through(host, port)
+
+    def records_with_vcrpy(self, host: str, port: int | None) -> bool:
+        return not self.offline and self._router.is_listed(host, port)
+
+    def read_past_the_end(self) -> Exception:
+        return self.fail(self.messages.past_abandoned_stream())
+
+    def replay(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Response:
+        __tracebackhide__ = True
+        with self._lock, self.failures.catching():
+            request = self._read(method, url, headers, content)
+            self.failures.sent_with = url, headers
+            if not (self.uses_cassette or self.scripted):
+                raise self.messages.missing(f"sent {method} {request.path}")
+            response = self._stand_in().respond(request, azure="azure" in url)
+            self._lanes.append(lane())
+            return response
+
+    def record(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Capture:
+        __tracebackhide__ = True
+        assert self.recorder is not None
+        with self._lock, self.failures.catching():
+            request = self._read(method, url, headers, content)
+            if self.verifies and not self.cassette.exchanges:
+                raise self.messages.missing("is to be verified against it")
+            if any(STAND_IN in text for text in (url, str(request.get("model")), *headers.values())):
+                raise _not_ready_to_record()
+            return self.recorder.begin(request, url, headers, teardown=self.in_teardown)
+
+    def verdict(self) -> HarnessError | None:
+        """What the app has done wrong, whether or not it let the exception through."""
+        for rule, failure in self._service.rejections if self._service else ():
+            if rule not in self.options.expect_rejection:
+                return self.failures.cleaned(failure)
+        return self.failures.first
+
+    def unfinished(self) -> HarnessError | None:
+        """What the test has left undone, now that it has ended."""
+        with self._lock:
+            problem = self.toolbox.unknown_fake() or (
+                self._recording_problem() if self.recorder else self._replay_problem()
+            )
+        return problem and self.failures.cleaned(problem)
+
+    def keep(self, *, good: bool) -> Path | None:
+        """Write a recording: over the cassette if it is good, and beside it if not. Returns where."""
+        if self.recorder is None or self.path is None or self.verifies:
+            return None
+        recording = self._recording()
+        answered = any(each.response.status < 400 and each.response.ending != "dropped" for each in recording.exchanges)
+        if not (recording.exchanges or recording.tool_runs if good else answered):
+            return None
+        rejected = storage.rejected_path(self.path)
+        storage.save(recording, self.path if good else rejected)
+        if good:
+            rejected.unlink(missing_ok=True)
+        return self.path if good else rejected
+
+    def _prepare_replay(self) -> None:
+        others = {
+            urlsplit(each.request.path).netloc for each in self.cassette.exchanges if "://" in each.request.path[:9]
+        }
+        self._router.record_hosts += [host.rpartition("@")[2].lower() for host in sorted(others)]
+        values = environment.stand_in_values(self.cassette.environment, self.options.env)
+        self.cleanups.enter_context(environment.filled_in({environment.MODEL_VARIABLE: self.model, **values}))
+
+    def _read(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
+        path = self._router.path(method, url, headers) or url
+        return self._reader.read(method, path, headers.get("content-type", ""), content)
+
+    def _stand_in(self) -> Service:
+        if self._service is None:
+            recorded = self.cassette.exchanges if self.uses_cassette else []
+            canon = Canon(recorded, self.options.ignore_paths, self.options.ignore_patterns)
+            self._service = Service(
+                Player(recorded, canon, self.matcher),
+                self.messages,
+                lambda value: self.failures.current_redactor().value(value),
+                lambda request, parent: self.script,
+                has_cassette=self.uses_cassette,
+                rerun=self.options.rerun,
+                rules=self.rules,
+                now=self.cassette.recorded_at.timestamp() if self.uses_cassette else SCRIPTED_TIME,
+            )
+            self._service.faults = self.faults
+            self.cleanups.callback(self._service.close)
+        return self._service
+
+    def _replay_problem(self) -> HarnessError | None:
+        if self.options.rerun and not (self.uses_cassette or self.scripted):
+            return self.messages.missing("asks for a re-run")
+        if problem := self._stand_in().unfinished(self.script, teardown=self.in_teardown):
+            return problem
+        rejected = {rule for rule, _ in self._stand_in().rejections}
+        for rule in self.options.expect_rejection:
+            if rule not in rejected:
+                return Mismatch(
+                    f"The test expects the service to reject a request for {rule}, and no request broke that rule."
+                )
+        return None
+
+    def _recording_problem(self) -> HarnessError | None:
+        assert self.recorder is not None
+        if broken := self.recorder.broken_connection():
+            return broken
+        if self.verifies:
+            from harness._transcript.comparison import compare
+
+            recorded = [each for each in self.cassette.exchanges if each.teardown <= self.in_teardown]
+            comparison = compare(recorded, self._recording().exchanges)
+            return self.messages.drifted(comparison.text(behaviour_only=True)) if comparison.behaviour_changed else None
+        if self.uses_cassette and not (self.exchanges or self.toolbox.runs):
+            return Mismatch(
+                f"The test made no request, so {self.messages.cassette} was kept. Delete it if that is meant."
+            )
+        return None
+
+    def _recording(self) -> Cassette:
+        assert self.recorder is not None
+        exchanges = in_fixed_order(*self.recorder.kept(), self._own_lane)
+        models = {str(each.request.get("model")) for each in exchanges if each.request.get("model")}
+        recording = Cassette(exchanges, self.recorder.source, openai.__version__)
+        recording.tool_runs = self.toolbox.runs_in_fixed_order()
+        recording.environment = environment.variables_to_remember(models)
+        return self.failures.current_redactor().cassette(recording)
+
+
+def _not_ready_to_record() -> UsageError:
+    if missing := missing_settings():
+        return UsageError(
+            "\n".join(["Recording needs settings that are missing\n", *(f"  {line}" for line in missing)])
+        )
+    return UsageError(
+        "A live request carries a stand-in key, token or endpoint, so it was not sent\n\n"
+        "  The app kept it from a test that was replayed. Give the client a token provider instead of a token, or\n"
+        "  record this test in a run of its own."
+    )

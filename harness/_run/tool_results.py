@@ -1,0 +1,61 @@
+"""Finds what a tool gave for some arguments in the recording."""
+
+from collections import deque
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from harness._cassette.cassette import Cassette
+from harness._protocol.conversation import Threads
+from harness._protocol.values import Json, Object, sorted_json
+from harness._responders.matching import Matcher
+
+T = TypeVar("T")
+
+
+class _ByArguments(Generic[T]):
+    """One tool's results. Those for the same arguments come in order, and the last repeats."""
+
+    def __init__(self) -> None:
+        self.queues: dict[str, tuple[Json, deque[T]]] = {}
+
+    def take(self, arguments: Json, matcher: Matcher) -> T | None:
+        found = self.queues.get(sorted_json(arguments))
+        fitting = (each for each in self.queues.values() if not any(matcher.differences(each[0], arguments)))
+        if not (found := found or next(fitting, None)):
+            return None
+        return found[1].popleft() if len(found[1]) > 1 else found[1][0]
+
+    def add(self, arguments: Json, result: T) -> None:
+        self.queues.setdefault(sorted_json(arguments), (arguments, deque()))[1].append(result)
+
+
+class RecordedResults:
+    def __init__(self, cassette: Cassette, matcher: Matcher) -> None:
+        self._cassette = cassette
+        self._matcher = matcher
+        self._runs: dict[str, _ByArguments[Object]] = {}
+        for run in cassette.tool_runs:
+            self._runs.setdefault(run["name"], _ByArguments()).add(run["arguments"], run)
+
+    def next_run(self, name: str, arguments: Object) -> Object | None:
+        """A run of the real handler."""
+        return self._runs[name].take(arguments, self._matcher) if name in self._runs else None
+
+    def next_output(self, name: str, arguments: Json) -> Json:
+        """What the app sent for a call, for a tool with no recorded runs, as in an imported cassette."""
+        if name in self._runs or name not in self._outputs or arguments is NotImplemented:
+            return None
+        return self._outputs[name].take(arguments, self._matcher)
+
+    def arguments_of(self, name: str) -> list[Json]:
+        results = self._runs.get(name) or self._outputs.get(name)
+        return [arguments for arguments, _ in results.queues.values()] if results else []
+
+    @cached_property
+    def _outputs(self) -> dict[str, _ByArguments[Json]]:
+        outputs: dict[str, _ByArguments[Json]] = {}
+        for turn in Threads(self._cassette.exchanges).turns:
+            for call in turn.calls:
+                for name in {call.name, f"{call.namespace}.{call.name}"} if call.output is not None else ():
+                    outputs.setdefault(name, _ByArguments()).add(call.arguments, call.output)
+        return outputs

@@ -1,0 +1,37 @@
+import os
+import re
+
+import pytest
+
+from tests.deployment import Deployment
+from tests.project import Project
+
+_OUTSIDE = re.compile(r"AZURE_|OPENAI_|HARNESS_|IDENTITY_|MSI_|LANG(CHAIN|SMITH)_|(HTTPS?|ALL|NO)_PROXY", re.IGNORECASE)
+
+
+@pytest.fixture(autouse=True)
+def no_way_out(request, monkeypatch):
+    """Whatever the developer's shell holds, no test has a real key, and none can probe a metadata address."""
+    for name in filter(_OUTSIDE.match, list(os.environ)):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
+
+
+@pytest.fixture
+def deployment(monkeypatch, tmp_path_factory):
+    """A loopback deployment that `harness.client` records from."""
+    with Deployment(tmp_path_factory.mktemp("deployment")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "loopback-key-0123456789")
+        monkeypatch.setenv("HARNESS_MODEL", "stock-model")
+        yield server
+
+
+@pytest.fixture
+def cassette(tmp_path):
+    return tmp_path / "cassette.json"
+
+
+@pytest.fixture
+def project(pytester):
+    return Project(pytester)
