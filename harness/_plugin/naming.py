@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -31,9 +32,12 @@ def default_name(item: pytest.Item) -> str:
     chain = item.listchain()
     below_module = chain[max(at for at, node in enumerate(chain) if isinstance(node, pytest.File)) + 1 :]
     name = ".".join(node.name for node in below_module)
-    return f"{module_folder(item.path, item.config.rootpath)}/{portable(name, has_twin=any(map(_has_twin, below_module)))}"
+    return (
+        f"{module_folder(item.path, item.config.rootpath)}/{portable(name, has_twin=any(map(_has_twin, below_module)))}"
+    )
 
 
+@cache
 def module_folder(module: Path, root: Path) -> str:
     if not module.is_relative_to(root):
         return f"_outside/{portable(module.parent.name)}/{portable(module.stem)}"
@@ -45,11 +49,19 @@ def module_folder(module: Path, root: Path) -> str:
     return "/".join(map(portable, parts))
 
 
+def modules_for(folder: str, root: Path) -> list[Path]:
+    """The existing modules whose cassettes go in a folder."""
+    name = f"{folder.removeprefix('_root/')}.py"
+    return [module for module in (root / _TEST_FOLDER / name, root / name) if module.is_file()]
+
+
 def given_name(name: object) -> str:
     """The name that a marker gives, which may not lead out of the cassette folder."""
     path = PurePosixPath(str(name).replace("\\", "/").removesuffix(".json"))
     if not isinstance(name, (str, Path)) or not path.parts or path.is_absolute() or ".." in path.parts:
-        raise UsageError(f"A cassette's name is a path inside the cassette folder, such as 'test_app/test_one', not {name!r}.")
+        raise UsageError(
+            f"A cassette's name is a path inside the cassette folder, such as 'test_app/test_one', not {name!r}."
+        )
     # A name that was copied from the folder already ends in its digest.
     return "/".join(part if _is_stored_name(part) else portable(part) for part in path.parts)
 

@@ -1,0 +1,134 @@
+"""One test under pytest: its run, and what pytest has said of it so far."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+from syrupy.assertion import SnapshotAssertion
+
+from harness._cassette.storage import shown
+from harness._edges.patching import Patches
+from harness._errors import HarnessError, Mismatch
+from harness._plugin.configuration import named_cassette
+from harness._plugin.summary import INTERRUPTED
+from harness._responders.messages import Messages
+from harness._run.api import Harness
+from harness._run.options import Options
+from harness._run.run import Run
+
+
+class HarnessedTest:
+    def __init__(self, item: pytest.Item, cassette: Path, record: str, options: Options) -> None:
+        messages = Messages(shown(cassette), _record_command(item, cassette), "@pytest.mark.harness({})")
+        self.run = Run(cassette, record, options, messages)
+        self.run.named_after_test = named_cassette(item) is None
+        self.harness = Harness(self.run)
+        self.failed = False
+        self._item = item
+        self._skipped = self._finished = self._stop_is_planned = False
+        self._reported: HarnessError | None = None
+        self._snapshot_failure: Mismatch | None = None
+        self._written: Path | None = None
+        if not self.run.offline:
+            patches = Patches()
+            self.run.cleanups.callback(patches.undo)
+            patches.wrap(SnapshotAssertion, "__ne__", lambda _: lambda snapshot, data: not snapshot._assert(data))
+            patches.wrap(SnapshotAssertion, "__eq__", self._deferring)
+
+    def stop_after_own_fixtures(self) -> None:
+        """A wider fixture that happens to end with this test is no part of it."""
+        if not self._stop_is_planned:
+            self._stop_is_planned = True
+            self._item.addfinalizer(self.run.stop)
+
+    def raise_verdict(self) -> None:
+        __tracebackhide__ = True
+        if (failure := self.run.verdict()) and not self._reported:
+            self._reported = failure
+            raise failure from None
+
+    def finish_call(self) -> None:
+        __tracebackhide__ = True
+        self.raise_verdict()
+        # unittest and subtests report a failure without raising it.
+        if not (self.failed or getattr(self._item, "_excinfo", None)):
+            if failure := self.run.unfinished() or self._snapshot_failure:
+                raise failure
+
+    def finish(self) -> None:
+        __tracebackhide__ = True
+        self.run.stop()
+        self._finished = True
+        failure = None if self._reported else self.run.verdict()
+        failure = failure or (None if self.failed or self._skipped else self.run.unfinished())
+        self._written = self.run.keep(good=not (failure or self.failed or self._skipped))
+        if failure:
+            raise failure
+
+    def abandon(self) -> None:
+        """After Ctrl-C there is no teardown."""
+        if not self._finished:
+            self.run.stop()
+            self._written = self.run.keep(good=False)
+            if self._written:
+                self._item.config.stash.setdefault(INTERRUPTED, []).append(self._outcome())
+
+    def read_report(self, report: pytest.TestReport) -> None:
+        only_a_snapshot = self._snapshot_failure and str(self._snapshot_failure) in report.longreprtext
+        self.failed |= report.failed and not only_a_snapshot
+        self._skipped |= report.skipped and not only_a_snapshot
+        if report.failed:
+            self._improve(report)
+        if report.when == "teardown" and (self.run.exchanges or self._written):
+            vars(report)["harness"] = self._outcome()
+
+    def _improve(self, report: pytest.TestReport) -> None:
+        """Add what the harness knows to a failure of the test's own, and take any secrets out."""
+        own = report.when == "call" and not self._reported and hasattr(report.longrepr, "addsection")
+        if own and self.run.offline and (left := self.run.unfinished()) and str(left) not in report.longreprtext:
+            report.longrepr.addsection("responses-harness", str(left))  # type: ignore[union-attr]
+        redact = self.run.failures.current_redactor().text
+        if (text := redact(report.longreprtext)) != report.longreprtext:
+            report.longrepr = text
+        report.sections = [(title, redact(content)) for title, content in report.sections]
+
+    def _outcome(self) -> dict[str, Any]:
+        run = self.run
+        if run.recorder is None:
+            computed = any(exchange.origin != "recorded" for exchange in run.exchanges)
+            return {"kind": "scripted" if not run.uses_cassette else "re-run" if computed else "replayed"}
+        kind = "verified" if run.verifies else "recorded" if self._written == run.path else "not saved"
+        return {"kind": kind, "tokens": run.recorder.tokens, "file": self._written and shown(self._written)}
+
+    def _deferring(self, compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+        """While recording, a snapshot that differs fails the test at its end, so that the rest can vouch for the cassette."""
+
+        def deferred(snapshot: Any, data: Any) -> bool:
+            if (same := compare(snapshot, data)) or self.run.offline or self.run.in_teardown:
+                return same
+            if not (self.run.verifies or self._snapshot_failure):
+                difference = "\n".join(snapshot.get_assert_diff())
+                self._snapshot_failure = Mismatch(
+                    f"The new recording differs from its snapshot\n\n{difference}\n\n  To accept it:  pytest "
+                    f"{_quoted_test(self._item)} --snapshot-update"
+                )
+            return True
+
+        return deferred
+
+
+def _record_command(item: pytest.Item, cassette: Path) -> str:
+    test = _quoted_test(item)
+    if named_cassette(item) and cassette.stem.lower().startswith("test"):
+        test = (
+            f"-k {shlex.quote(cassette.stem.partition('[')[0].rpartition('.')[2])}"  # The test that it is named after.
+        )
+    return f"pytest {test} --harness-record=all --snapshot-update"
+
+
+def _quoted_test(item: pytest.Item) -> str:
+    path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    return shlex.quote(f"{path}::{item.nodeid.partition('::')[2]}")

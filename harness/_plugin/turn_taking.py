@@ -1,0 +1,101 @@
+"""In a recording run, one test records each cassette, and the others that use it wait their turn and replay it."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness._errors import UsageError
+from harness._plugin.configuration import Settings, named_cassette, uses_harness
+
+_STAYS_OFFLINE = {"inject", "script", "reply"}
+_PAUSE_SECONDS = 0.02
+_PAUSES_OF_DEADLOCK = 100
+
+
+class TurnTaking:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._recorders: dict[Path, pytest.Item] = {}
+        self._numbers: dict[pytest.Item, int] = {}
+        self._made_board: str | None = None
+        self._board: Path | None = None  # A folder that xdist's workers share.
+        self._worker: dict[str, Any] = {}
+
+    def record_mode(self, item: pytest.Item, cassette: Path) -> str:
+        recorder = self._recorders.get(cassette, item)
+        if recorder is item:
+            return self._settings.record
+        if self._board and self._settings.record != "verify":
+            self._wait_for(recorder, self._board)
+        return "none"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self._settings.record == "none":
+            return
+        cassettes: dict[pytest.Item, Path] = {}
+        for item in filter(uses_harness, session.items):
+            with suppress(UsageError):  # The test itself will report it.
+                cassettes[item] = self._settings.cassette_of(item)
+        for item in sorted(cassettes, key=self._claim):
+            self._recorders.setdefault(cassettes[item], item)
+        self._numbers = {item: number for number, item in enumerate(self._recorders.values())}
+        session.items.sort(key=lambda item: item in cassettes and item not in self._numbers)
+        self._worker = getattr(session.config, "workerinput", {})
+        self._board = Path(self._worker["harness_board"]) if "harness_board" in self._worker else None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            if self._board and item in self._numbers:
+                (self._board / f"done-{self._numbers[item]}").touch()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if self._settings.record != "none":
+            self._made_board = node.workerinput["harness_board"] = self._made_board or tempfile.mkdtemp(
+                prefix="harness-"
+            )
+
+    def pytest_sessionfinish(self) -> None:
+        if self._board:
+            (self._board / f"idle-{self._worker['workerid']}").touch()
+
+    def pytest_unconfigure(self) -> None:
+        if self._made_board:
+            shutil.rmtree(self._made_board, ignore_errors=True)
+
+    def _claim(self, item: pytest.Item) -> tuple[bool, bool, str]:
+        """The lowest claim records: the test that the cassette is named after, or else one that does not stay offline."""
+        names = getattr(getattr(getattr(item, "function", None), "__code__", None), "co_names", ())
+        markers = [marker.kwargs for marker in item.iter_markers("harness")]
+        offline = any(each.get("rerun") or each.get("expect_rejection") for each in markers) or bool(
+            _STAYS_OFFLINE & {*names}
+        )
+        borrows = named_cassette(item) is not None and self._settings.cassette_of(
+            item
+        ) != self._settings.own_cassette_of(item)
+        return borrows, offline, item.nodeid
+
+    def _wait_for(self, recorder: pytest.Item, board: Path) -> None:
+        idle, all_idle = board / f"idle-{self._worker['workerid']}", 0
+        idle.touch()
+        try:
+            while not (board / f"done-{self._numbers[recorder]}").exists():
+                all_idle = all_idle + 1 if len([*board.glob("idle-*")]) >= self._worker["workercount"] else 0
+                if all_idle > _PAUSES_OF_DEADLOCK:
+                    raise UsageError(
+                        f"This test needs the cassette that {recorder.nodeid} records, and no worker is going to run "
+                        "that test first. Record with --dist=load, or without -n."
+                    )
+                time.sleep(_PAUSE_SECONDS)
+        finally:
+            idle.unlink()
