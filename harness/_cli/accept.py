@@ -1,0 +1,61 @@
+"""harness accept"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from harness._cassette import storage
+from harness._errors import CassetteError, UsageError
+
+
+@click.command("accept")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
+def command(paths: Sequence[Path]) -> None:
+    """Keep the recording of a test that failed.
+
+    When a test fails while it records, its cassette stays as it was and the new recording is saved beside it, as
+    NAME.json.rejected. This moves that file over NAME.json. PATH is either name, or a folder to search.
+
+    \b
+    To look first:
+      harness diff NAME.json NAME.json.rejected
+
+    Exits with 1 if any recording could not be accepted.
+    """
+    waiting = {each.parent.resolve() / each.name: each for path in paths for each in _waiting(path)}
+    failed = False
+    for rejected in waiting.values():
+        try:
+            click.echo(f"Accepted {storage.shown(_accept(rejected))}")
+        except CassetteError as error:
+            failed = True
+            click.echo(str(error), err=True)
+    if failed:
+        raise SystemExit(1)
+
+
+def _waiting(path: Path) -> list[Path]:
+    if path.is_dir():
+        found = sorted(path.rglob(f"*.json{storage.REJECTED_SUFFIX}"))
+    else:
+        found = [path if path.suffix == storage.REJECTED_SUFFIX else storage.rejected_path(path)]
+    if not (found := [each for each in found if each.is_file()]):
+        raise UsageError(
+            f"No recording is waiting at {storage.shown(path)}.\n\n"
+            f"  A test that fails while it records leaves one, as NAME.json{storage.REJECTED_SUFFIX}."
+        )
+    return found
+
+
+def _accept(rejected: Path) -> Path:
+    storage.load(rejected)
+    cassette = rejected.with_suffix("")
+    try:
+        os.replace(rejected, os.path.realpath(cassette))
+    except OSError as error:
+        raise CassetteError(
+            f"{storage.shown(cassette)} cannot be replaced: {error.strerror}.\n\n  Both files are unchanged."
+        ) from None
+    return cassette
