@@ -2,17 +2,17 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import deque
 from collections.abc import Mapping
-from email.parser import BytesHeaderParser
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from harness._errors import UsageError
 from harness._protocol.exchange import Request, Response
 from harness._protocol.sse import EventReader, write_events
-from harness._protocol.values import MAX_DEPTH, Json, Object, compact, too_deep, utf8
+from harness._protocol.values import MAX_DEPTH, Json, Object, compact, dig, too_deep, utf8
 
 RESPONSES_PATH = re.compile(
     r"/(?:responses(?:/[^/]+(?:/cancel|/input_items)?)?|conversations(?:/[^/]+(?:/items(?:/[^/]+)?)?)?)/?$"
@@ -30,6 +30,8 @@ _KEPT_HEADERS = re.compile(
     r"content-(?:type|disposition)|location|retry-after(?:-ms)?|x-should-retry|x-ms-served-model|x-request-id"
     r"|x-ratelimit-(?:limit|remaining|reset)-[a-z_]+"
 )
+_DISPOSITION = re.compile(r"^content-disposition:.*", re.IGNORECASE | re.MULTILINE)
+_PARAMETER = re.compile(r""";\s*+([\w*-]++)=(?:"((?:[^"\\]|\\.)*+)"|([^;\s]*))""")
 _TOKEN_HOST = re.compile(
     r"login\.(?:microsoftonline\.(?:com|us)|microsoft\.com|windows\.net|chinacloudapi\.cn|partner\.microsoftonline\.cn)"
     r"|[\w-]+\.login\.microsoft\.com|(?:oauth2|sts|iamcredentials)\.googleapis\.com"
@@ -115,6 +117,7 @@ class RequestReader:
     """Reads one run's requests. History that is resent byte for byte is parsed once, and its objects are shared."""
 
     _INPUT = re.compile(rb'"input": ?\[')
+    _MARK = os.urandom(8).hex()  # Stands in for the items, to prove that they are the top-level `input`.
 
     def __init__(self) -> None:
         self._histories: deque[_History] = deque(maxlen=8)
@@ -122,8 +125,8 @@ class RequestReader:
         self._decode = json.JSONDecoder().raw_decode
 
     def read(self, method: str, path: str, content_type: str, content: bytes) -> Request:
-        if content_type.startswith("multipart/form-data"):
-            return Request(method, path, _read_form(content_type, content))
+        if content_type.lower().startswith("multipart/form-data") and (form := _read_form(content_type, content)):
+            return Request(method, path, {"form": form})
         try:
             body = self._read_conversation(content)
         except (ValueError, RecursionError):
@@ -136,11 +139,14 @@ class RequestReader:
         earlier = next((each for each in tuple(self._histories) if _continues(content, each.text)), None)
         rest = "[" + content[len(earlier.text) + 1 if earlier else found.end() :].decode()
         added, end = self._decode(rest)
+        if not added:
+            return None
         tail = rest[end:].encode()
-        others = content[: found.end()] + b"]" + tail
+        others = b'%b"%b"]%b' % (content[: found.end()], self._MARK.encode(), tail)
         if others not in self._settings:
-            json.loads(content[: found.end()] + b"]}")  # Raises unless this "input" is a top-level field.
             self._settings[others] = _checked(json.loads(others))
+        if dig(self._settings[others], "input") != [self._MARK]:
+            return None
         items = (earlier.items if earlier else []) + _checked(added)
         self._histories.appendleft(_History(content[: len(content) - len(tail) - 1], items))
         return {**self._settings[others], "input": items}
@@ -156,18 +162,22 @@ def _checked(value: Json) -> Json:
     return value
 
 
-def _read_form(content_type: str, content: bytes) -> Object:
-    """A form without its random boundary. A file is kept as its digest, which is all that matching needs."""
-    read_headers = BytesHeaderParser().parsebytes
-    boundary = read_headers(f"content-type: {content_type}".encode()).get_boundary("")
+def _read_form(content_type: str, content: bytes) -> list[Object]:
+    """A form's parts without the random boundary. A file is kept as its digest, which is all that matching needs."""
+    boundary = _parameters(content_type).get("boundary", "")
     parts: list[Object] = []
-    for part in (b"\r\n" + content).split(f"\r\n--{boundary}".encode())[1:-1]:
-        head, _, data = part.removeprefix(b"\r\n").partition(b"\r\n\r\n")
-        headers = read_headers(head)
-        name = str(headers.get_param("name", "", "content-disposition"))
-        if (filename := headers.get_filename()) is None:
-            parts.append({"name": name, "value": data.decode(errors="replace")})
+    for part in (b"\r\n" + content).split(utf8(f"\r\n--{boundary}"))[1:-1] if boundary else ():
+        head, _, data = part.partition(b"\r\n\r\n")
+        disposition = _DISPOSITION.search(head.decode(errors="backslashreplace"))
+        named = _parameters(disposition[0] if disposition else "")
+        name, filename = named.get("name", ""), named.get("filename", named.get("filename*"))
+        if filename is None:
+            parts.append({"name": name, "value": data.decode(errors="backslashreplace")})
         else:
             digest = hashlib.sha256(data).hexdigest()
             parts.append({"name": name, "filename": filename, "bytes": len(data), "sha256": digest})
-    return {"form": sorted(parts, key=lambda part: part["name"])}
+    return sorted(parts, key=lambda part: part["name"])
+
+
+def _parameters(header: str) -> dict[str, str]:
+    return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(header)}
