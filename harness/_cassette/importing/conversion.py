@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from harness._cassette.cassette import Cassette
@@ -67,8 +68,8 @@ def _interactions(document: Any, left_out: list[str]) -> list[Interaction]:
         with within(f"WebSocket connection {number}"):
             found += read_connection(connection, left_out)
     left_out += ["gRPC call"] * len(objects(dig(document, "grpc_interactions")))
-    if connections and all(each.recorded_at for each in found):
-        found.sort(key=lambda each: str(each.recorded_at))
+    if all(each.recorded_at for each in found):  # cassetter's file is not in the order of events.
+        found.sort(key=attrgetter("recorded_at"))
     return found
 
 
@@ -103,8 +104,9 @@ def _content_type(request: Message) -> str:
 
 
 def _first_time(interactions: list[Interaction], exchanges: list[Exchange]) -> datetime | None:
-    if stated := next((each.recorded_at for each in interactions if each.recorded_at), None):
-        return stated
+    for each in interactions:
+        if stated := each.recorded_at or layouts.read_time(each.response.header("date")):
+            return stated.replace(microsecond=0)
     for exchange in exchanges:
         result = exchange.response.result
         with suppress(TypeError, ValueError, OverflowError, OSError):

@@ -43,6 +43,8 @@ def read_yaml(content: bytes, allowance: Allowance) -> Any:
     try:
         return _build(content, allowance)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first.
+            raise Unconvertible(TOO_DEEP) from None
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Unconvertible(f"it is not valid YAML{line}: {error.problem}") from None
     except yaml.reader.ReaderError as error:

@@ -72,8 +72,7 @@ def read_interaction(entry: Any) -> Interaction:
     url, sent, received = read_url(request), _message(request), _message(response)
     if "body_type" in request or _is_envelope(request.get("body")):
         url, sent.content = unfiltered(url.encode()).decode(), unfiltered(sent.content)
-    recorded_at = read_time(entry.get("recorded_at")) or read_time(received.header("date"))
-    return Interaction(method, url, sent, _status(response), received, recorded_at)
+    return Interaction(method, url, sent, _status(response), received, read_time(entry.get("recorded_at")))
 
 
 def unfiltered(sent: bytes) -> bytes:
@@ -100,7 +99,7 @@ def read_time(value: Any) -> datetime | None:
     for read in (datetime.fromisoformat, parsedate_to_datetime):
         with suppress(ValueError, OverflowError):
             moment = read(str(value))
-            return moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     return None
 
 
