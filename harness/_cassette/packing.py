@@ -146,7 +146,7 @@ class _Packer:
                 fields["$sequence"] = None
             if isinstance(item := event.get("item"), dict):
                 last_item_id = item.get("id")
-            elif last_item_id and event.get("item_id") == last_item_id:
+            elif last_item_id and isinstance(last_item_id, str) and event.get("item_id") == last_item_id:
                 fields["$same_item"] = bool(fields.pop("item_id"))
             kind = event.get("type")
             if isinstance(kind, str):
@@ -191,8 +191,12 @@ def _difference(base: Object, value: Object) -> Object:
 
 
 def _identical(a: Json, b: Json) -> bool:
-    """Python's own equality takes `true` for `1`, and ignores the order of a schema's properties."""
-    return a == b and type(a) is type(b) and (not a or not isinstance(a, (dict, list)) or compact(a) == compact(b))
+    """Python's own equality takes `true` for `1` and `-0.0` for `0.0`, and ignores the order of properties."""
+    if a != b or type(a) is not type(b):
+        return False
+    if isinstance(a, float):
+        return repr(a) == repr(b)
+    return not a or not isinstance(a, (dict, list)) or compact(a) == compact(b)
 
 
 # How many levels of each section get a line per entry. Whatever is deeper stays on one line.

@@ -1,9 +1,9 @@
 """Format 1 of the cassette file. docs/cassette-format.md explains it, and its JSON Schema is made from these models."""
 
-from datetime import datetime
+import json
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from harness._cassette.cassette import Source
 from harness._protocol.exchange import Ending
@@ -70,7 +70,7 @@ class CassetteFile(_Strict):
     """A responses-harness cassette."""
 
     format: Literal[1]
-    recorded_at: datetime = Field(strict=False)
+    recorded_at: AwareDatetime = Field(strict=False)
     sdk: str | None = None
     source: Source
     environment: dict[str, str | None] = {}
@@ -79,3 +79,9 @@ class CassetteFile(_Strict):
     tools: dict[str, dict[str, Any]] = {}
     settings: dict[str, dict[str, Any]] = {}
     tool_runs: list[ToolRun] = []
+
+
+def json_schema() -> str:
+    """The text of docs/cassette.schema.json."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **CassetteFile.model_json_schema()}
+    return json.dumps(schema, indent=2) + "\n"

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -20,6 +21,7 @@ REJECTED_SUFFIX = ".rejected"
 _BLANK = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*")  # A crash can leave a file of zeros.
 _FOREIGN = re.compile(rb"^(?:\xef\xbb\xbf)?(?:interactions:|\[\[interactions]]|- request:|requests:)", re.MULTILINE)
 _RESTORE = "Restore it from version control, or record it again with --harness-record=all."
+_UNCHANGED = "Any earlier cassette is unchanged."
 _IMPORT = "Convert it:  harness import FILE --out cassettes"
 _TOO_BIG = f"is larger than {MAX_BYTES // 2**20} MB, which is the limit", "Split the test, or send smaller files."
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit", _RESTORE
@@ -37,6 +39,8 @@ def load(path: Path) -> Cassette:
 
 def parse(content: bytes, name: Path | str) -> Cassette:
     """Read a cassette's bytes. The name is for error messages."""
+    if len(content) > MAX_BYTES:
+        raise _error(name, *_TOO_BIG)
     try:
         document = json.loads(content)
     except RecursionError:
@@ -48,8 +52,7 @@ def parse(content: bytes, name: Path | str) -> Cassette:
     try:
         return unpack(CassetteFile.model_validate(document), len(content))
     except ValidationError as error:
-        first = error.errors()[0]
-        raise _error(name, f"is damaged at {dotted(first['loc'])[:200]}: {first['msg']}", _RESTORE) from None
+        raise _error(name, _why_invalid(error), _RESTORE) from None
     except Malformed as error:
         raise _error(name, f"is damaged: {error}", _RESTORE) from None
 
@@ -57,9 +60,10 @@ def parse(content: bytes, name: Path | str) -> Cassette:
 def save(cassette: Cassette, path: Path) -> None:
     """Replace the file in one step, or not at all. The cassette must already be redacted."""
     content = utf8(pack(cassette))
-    parse(content, f"The new recording for {path}")  # Never replace a cassette with one that will not open.
-    if len(content) > MAX_BYTES:
-        raise _error(path, *_TOO_BIG)
+    try:
+        parse(content, f"The new recording for {shown(path)}")  # Never replace a cassette with one that will not open.
+    except CassetteError as error:
+        raise CassetteError(str(error).replace(_RESTORE, _UNCHANGED)) from None
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
@@ -73,9 +77,7 @@ def save(cassette: Cassette, path: Path) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise _error(
-            path, f"cannot be written: {error.strerror or error}", "Any earlier cassette is unchanged."
-        ) from None
+        raise _error(path, f"cannot be written: {error.strerror or error}", _UNCHANGED) from None
 
 
 def rejected_path(path: Path) -> Path:
@@ -86,12 +88,17 @@ def rejected_path(path: Path) -> Path:
 def shown(path: Path | str) -> str:
     """A path as the user would type it."""
     if isinstance(path, Path) and path.is_absolute() and path.is_relative_to(Path.cwd()):
-        return str(path.relative_to(Path.cwd()))
-    return str(path)
+        path = path.relative_to(Path.cwd())
+    return _printable(str(path))
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _error(name: Path | str, cause: str, remedy: str) -> CassetteError:
-    return CassetteError(f"{shown(name)} {cause}.\n\n  {remedy.replace('FILE', shown(name))}")
+    remedy = remedy.replace("FILE", shlex.quote(shown(name)))
+    return CassetteError(f"{shown(name)} {_printable(cause)}.\n\n  {remedy}")
 
 
 def why_unfinished(content: bytes) -> tuple[str, str] | None:
@@ -110,14 +117,28 @@ def _why_not_json(content: bytes, error: ValueError) -> tuple[str, str]:
         return problem
     if content.startswith(b"\x1f\x8b") or _FOREIGN.search(content):
         return "is a vcrpy or cassetter cassette", _IMPORT
+    if isinstance(error, UnicodeDecodeError):
+        line = content.count(b"\n", 0, error.start) + 1
+        if error.reason == "unexpected end of data":
+            return f"is truncated at line {line}", _RESTORE
+        return f"is not UTF-8 at line {line}", f"Save it as UTF-8. Or: {_RESTORE}"
     if not isinstance(error, json.JSONDecodeError):
-        return f"is not JSON in UTF-8: {error}", _RESTORE
+        return "has a number with too many digits", _RESTORE
     if error.msg.startswith("Unterminated string") or re.fullmatch(r"[\w\\.+-]*\s*", error.doc[error.pos :]):
         return f"is truncated at line {error.lineno}", _RESTORE
     return (
         f"is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}",
         f"Mend that line. Or: {_RESTORE}",
     )
+
+
+def _why_invalid(error: ValidationError) -> str:
+    # A misspelt field is also a missing one, and its own name says more.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    place = dotted(tuple(step for step in first["loc"] if not str(step).startswith(("dict[", "list["))))
+    cause = {"extra_forbidden": "the format has no such field", "missing": "the field is missing"}.get(first["type"])
+    cause = cause or re.sub(r"dictionary( or instance of \w+)?", "object", first["msg"]).replace("Input", "it", 1)
+    return f"is damaged at {place[:200]}: {cause}"
 
 
 def _why_not_a_cassette(document: Json) -> tuple[str, str] | None:

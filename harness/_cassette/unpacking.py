@@ -9,10 +9,12 @@ from harness._cassette.schema import CassetteFile, StoredExchange, StoredRequest
 from harness._protocol.exchange import Event, Exchange, Request, Response
 from harness._protocol.values import ByIdentity, Json, Object, compact, without
 
-MAX_REFERENCES = 20_000_000
+# A file may make this many references, plus this many for each of its bytes, up to the maximum.
+FREE_REFERENCES, REFERENCES_PER_BYTE, MAX_REFERENCES = 1_000_000, 16, 50_000_000
 # One request or response may expand to this many bytes, plus this many times the file's size.
 EXPANSION_BYTES, EXPANSION_FACTOR = 32 * 2**20, 16
 
+_HOLDS_REFERENCES = frozenset(("input", "output", "tools", "item", "response"))
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[^\r\n\0]*", re.ASCII)
 
 
@@ -37,11 +39,13 @@ class _Unpacker:
         self._size = size
         self._limit = EXPANSION_BYTES + EXPANSION_FACTOR * size
         self._references = 0
+        self._max_references = min(MAX_REFERENCES, FREE_REFERENCES + REFERENCES_PER_BYTE * size)
         self._inputs: list[list[Object]] = []
         self._bytes_of = ByIdentity(lambda value: len(compact(value)))
+        self._weights = ByIdentity(self._weight)
         self._tables = {
-            "item": {name: _unescaped(entry) for name, entry in self._whole(file.items).items()},
-            "tool": {name: _unescaped(entry) for name, entry in self._whole(file.tools).items()},
+            "item": {name: self._unescaped(entry) for name, entry in self._whole(file.items).items()},
+            "tool": {name: self._unescaped(entry) for name, entry in self._whole(file.tools).items()},
             "settings": self._whole(file.settings),
         }
         self._tool_lists = ByIdentity(lambda names: self._look_up_all("tool", names))
@@ -68,6 +72,9 @@ class _Unpacker:
         return Exchange(request, response, teardown=stored.teardown)
 
     def _body(self, stored: StoredRequest | StoredResponse) -> Json | bytes:
+        forms = (stored.body, stored.text, stored.base64, stored.events if isinstance(stored, StoredResponse) else None)
+        if forms.count(None) < 3:
+            raise Malformed("a message has more than one of body, text, base64 and events")
         if stored.text is not None:
             return stored.text.encode(errors="replace")
         if stored.base64 is not None:
@@ -92,7 +99,7 @@ class _Unpacker:
             fields["output"] = self._look_up_all("item", fields.pop("$output"))
         if is_request and "$input" in fields:
             fields["input"] = self._inputs[-1] = self._input(fields.pop("$input"))
-        return _unescaped(fields)
+        return self._unescaped(fields)
 
     def _input(self, stored: Json) -> list[Object]:
         sent: list[Object] = []
@@ -136,18 +143,22 @@ class _Unpacker:
                 if type(number) is not int:
                     raise Malformed("a $sequence is not a whole number")
                 event["sequence_number"] = sequence = number
-            events.append(_unescaped(event))
+            events.append(self._unescaped(event))
         self._check_expansion(events, self._references - before, len(events))
         return events
 
     def _changed(self, base: Object, change: Json) -> Object:
         if not isinstance(change, dict):
             raise Malformed(f"{compact(change)[:80]} stands where an object belongs")
-        self._count(len(base))
+        self._count(len(base) + len(change))
         fields = {**base, **change}
         if "$drop" in fields:
-            for key in _listed(fields.pop("$drop")):
-                fields.pop(str(key), None)
+            dropped = _listed(fields.pop("$drop"))
+            self._count(len(dropped))
+            for key in dropped:
+                if not isinstance(key, str):
+                    raise Malformed("a $drop lists something other than a field's name")
+                fields.pop(key, None)
         return fields
 
     def _look_up(self, table: str, name: Json) -> Object:
@@ -159,10 +170,21 @@ class _Unpacker:
         self._count(len(_listed(names)))
         return [self._look_up(table, name) for name in names]
 
+    def _unescaped(self, fields: Object) -> Object:
+        keys = "".join(fields)
+        if len(keys) > 1000:
+            self._count(len(keys) // 100)
+        if "$" not in keys:
+            return fields
+        for key in fields:
+            if key.startswith("$") and not key.startswith("$$"):
+                raise Malformed(f"{key[:80]!r} has no meaning there")
+        return {key.removeprefix("$"): value for key, value in fields.items()}
+
     def _count(self, references: int) -> None:
         self._references += references
-        if self._references > MAX_REFERENCES:
-            raise Malformed(f"it expands to more than {MAX_REFERENCES:,} references, which is the limit")
+        if self._references > self._max_references:
+            raise Malformed(f"it expands to over {self._max_references:,} references, the limit for a file this size")
 
     def _check_expansion(self, messages: list[Json], references: int, count: int = 1) -> None:
         # No reference can add more than the whole file, so a small cassette needs no measuring.
@@ -170,17 +192,18 @@ class _Unpacker:
             raise Malformed(f"a message expands to more than {self._limit // 2**20} MB, the limit for a file this size")
 
     def _weight(self, message: Json) -> int:
+        """Roughly its bytes as JSON. Whatever is shared is measured once, so a bomb is never written out."""
+        if isinstance(message, list):
+            return sum(self._weights.each(message))
+        if not isinstance(message, dict):
+            return len(message) if isinstance(message, str) else 4
         total = 0
-        for key, value in message.items() if isinstance(message, dict) else ():
+        for key, value in message.items():
             total += len(key)
             if isinstance(value, str):
                 total += len(value)
-            elif key in ("input", "output", "tools") and isinstance(value, list):
-                total += sum(self._bytes_of.each(value))
-            elif key == "response":
-                total += self._weight(value)
             elif value and isinstance(value, (dict, list)):
-                total += self._bytes_of(value)
+                total += self._weights(value) if key in _HOLDS_REFERENCES else self._bytes_of(value)
         return total
 
 
@@ -188,12 +211,3 @@ def _listed(value: Json) -> list[Json]:
     if not isinstance(value, list):
         raise Malformed(f"{compact(value)[:80]} stands where a list belongs")
     return value
-
-
-def _unescaped(fields: Object) -> Object:
-    if "$" not in "".join(fields):
-        return fields
-    for key in fields:
-        if key.startswith("$") and not key.startswith("$$"):
-            raise Malformed(f"{key[:80]!r} has no meaning there")
-    return {key.removeprefix("$"): value for key, value in fields.items()}
