@@ -98,7 +98,8 @@ class HarnessedTest:
     def _outcome(self) -> dict[str, Any]:
         run = self.run
         if run.recorder is None:
-            computed = any(exchange.origin != "recorded" for exchange in run.exchanges)
+            origins = {exchange.origin for exchange in run.exchanges}
+            computed = run.options.rerun and origins - {"recorded", "fault"}
             return {"kind": "scripted" if not run.uses_cassette else "re-run" if computed else "replayed"}
         kind = "verified" if run.verifies else "recorded" if self._written == run.path else "not saved"
         return {"kind": kind, "tokens": run.recorder.tokens, "file": self._written and shown(self._written)}

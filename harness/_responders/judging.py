@@ -66,12 +66,10 @@ class Judge:
         return self._messages.unplayed(len(self._history.exchanges), listed, len(positions) - len(listed))
 
     def unanswered_call(self) -> Mismatch | None:
-        for turn in self._history.threads.turns:
+        for turn in self._history.threads.turns if "unanswered-call" in self._rules else ():
             for call in turn.calls if turn.exchange.response.ending == "complete" else ():
                 if call.output_item is None and not call.item.get("async") and self._recording_answers(turn):
-                    return Mismatch(
-                        f"The test ended, and the app never answered the call {self.explainer().call_text(call)}"
-                    )
+                    return self._messages.unanswered(self.explainer().call_text(call))
         return None
 
     def _recording_answers(self, turn: Turn) -> bool:

@@ -103,6 +103,12 @@ class Messages:
             ["  To answer it:  harness.reply(...) or one more turn in harness.script(...)"],
         )
 
+    def unanswered(self, call: str) -> Mismatch:
+        return _message(
+            f"The test ended, and the app never answered the call {call}",
+            ["  If the app is meant to stop there:  " + self.option("disable_rules=['unanswered-call']")],
+        )
+
     def unused_reply(self, script: Script, left_recording: bool) -> Mismatch:
         why = "  The model's recorded turns still applied, because it saw the same results as in the recording."
         return _message(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import openai
 
 from harness._cassette.storage import shown
-from harness._edges.interceptor import in_this_context
+from harness._edges.interceptor import current, in_this_context
 from harness._errors import UsageError
 from harness._protocol.conversation import Call, Program, Threads, Turn
 from harness._protocol.values import Json
@@ -135,6 +135,8 @@ def use_cassette(path: str | os.PathLike[str] | None = None, record: str = "none
     messages = Messages(shown(file) if file else "(no path given)", 'use_cassette(..., record="all")')
     run = Run(file, record, Options().updated(options), messages)
     outer = in_this_context.get()
+    if isinstance(enclosing := current(), Run) and enclosing.path == file:
+        enclosing.lent_cassette = True
     error: BaseException | None = None
     try:
         run.start()

@@ -19,6 +19,8 @@ OPTION_HELP = {
     "expect_rejection": "rules that the test breaks on purpose, to see the service's error",
     "env": "NAME=value lines: variables to set in replay where they are missing",
 }
+# These judge the app's handlers and the end of a test, where the other rules judge a request.
+_RULES_OF_A_RUN = ("tool-arguments", "unanswered-call")
 
 
 class Options(NamedTuple):
@@ -36,7 +38,7 @@ class Options(NamedTuple):
     def rules(self) -> list[str]:
         from harness._protocol.rules import RULES
 
-        return [rule for rule in RULES if rule not in self.disable_rules]
+        return [rule for rule in (*RULES, *_RULES_OF_A_RUN) if rule not in self.disable_rules]
 
     def updated(self, given: Mapping[str, Any]) -> "Options":
         """With more options, checked. Lists add up."""
@@ -87,7 +89,7 @@ def _check_entry(name: str, entry: str) -> None:
 
         require_known(
             *(
-                ("rule", entry, [*RULES, "tool-arguments"])
+                ("rule", entry, [*RULES, *_RULES_OF_A_RUN])
                 if name == "disable_rules"
                 else ("rejection", entry, REJECTED)
             )

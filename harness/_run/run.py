@@ -56,6 +56,7 @@ class Run:
         self.faults: dict[int, deque[Fault]] = {}
         self.uses_cassette = path is not None and path.exists()
         self.scripted = self.named_after_test = False
+        self.lent_cassette = False  # To a `use_cassette` block inside the test, which gives its own verdict.
         self.verifies = record == "verify"
         self.in_teardown = False
         self.cleanups = ExitStack()
@@ -226,6 +227,8 @@ class Run:
         return self._service
 
     def _replay_problem(self) -> HarnessError | None:
+        if self.lent_cassette and not self.exchanges:
+            return None
         if self.options.rerun and not (self.uses_cassette or self.scripted):
             return self.messages.missing("asks for a re-run")
         if problem := self._stand_in().unfinished(self.script, teardown=self.in_teardown):

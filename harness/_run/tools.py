@@ -111,7 +111,7 @@ class _Tool:
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any], *, awaited: bool) -> Any:
         __tracebackhide__ = True
         tool = self._toolbox.definition(self._name)
-        if "tool-arguments" not in self._run.options.disable_rules:
+        if "tool-arguments" in self._run.rules:
             self._check("arguments", self._signature.as_declared(positional, named, tool), tool, "parameters")
         arguments = self._signature.arguments(positional, named)
         if self._fake:
