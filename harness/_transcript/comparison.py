@@ -47,6 +47,15 @@ class Row:
     def verb(self) -> str:
         return "changed" if self.old and self.new else "added" if self.new else "removed"
 
+    @property
+    def caption(self) -> str:
+        caption = f"{self.place}: {self.subject} {self.verb}" if self.place else f"{self.subject} {self.verb}"
+        if self.old and self.new and _remark(self.old) != _remark(self.new):
+            caption += f", from ({self.old.note or 'unmarked'}) to ({self.new.note or 'unmarked'})"
+        elif self.old and self.new and self.old.body == self.new.body:
+            caption += ", now batched differently"
+        return visible(caption)
+
 
 class Comparison:
     def __init__(self, old: list[Entry], new: list[Entry]) -> None:
@@ -89,13 +98,8 @@ class Comparison:
     def lines(self, *, behaviour_only: bool = False, width: int | None = None) -> Iterator[str]:
         """Each change as a caption, then lines that start with "-", "+" or a space."""
         for row in self.behaviour_changes if behaviour_only else _telling(self.rows):
-            caption = f"{row.place}: {row.subject} {row.verb}" if row.place else f"{row.subject} {row.verb}"
-            if row.old and row.new and _remark(row.old) != _remark(row.new):
-                caption += f", from ({row.old.note or 'unmarked'}) to ({row.new.note or 'unmarked'})"
-            elif row.old and row.new and row.old.body == row.new.body:
-                caption += ", now batched differently"
             yield ""
-            yield visible(caption)
+            yield row.caption
             yield from changed_lines(row.old.body if row.old else "", row.new.body if row.new else "", width)
 
 

@@ -45,9 +45,8 @@ def excerpt(text: str, width: int) -> str:
 
 
 def _first_difference(old: str, new: str) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), min(len(old), len(new))
-    )
+    shared = min(len(old), len(new))
+    return next((at for at in range(shared) if old[at] != new[at]), shared)
 
 
 def _cut(line: str, focus: int, width: int | None) -> str:
