@@ -103,7 +103,7 @@ def test_mistakes_in_the_command_exit_with_2(tmp_path):
 
 def test_the_deployment_is_relative_other_hosts_are_whole_and_sign_in_and_traces_are_dropped(tmp_path):
     sdk = {"User-Agent": ["AsyncOpenAI/Python 2.9.0"], "X-Stainless-Package-Version": ["2.9.0"]}
-    other_sdk = {"User-Agent": ["Anthropic/Python 0.5.0"], "X-Stainless-Package-Version": ["0.5.0"]}
+    other_sdk = {"X-Stainless-Lang": ["python"], "X-Stainless-Package-Version": ["0.5.0"], "anthropic-version": ["1"]}
     cassette = imported(
         tmp_path,
         vcr_yaml(
@@ -112,6 +112,7 @@ def test_the_deployment_is_relative_other_hosts_are_whole_and_sign_in_and_traces
             interaction("https://gateway.test/openai/v1/novelty?b=2&a=1"),
             interaction(f"{URL}?api-version=preview"),
             interaction("https://gateway.test/weather"),
+            interaction("https://helpdesk.test/conversations/42"),
             interaction("https://other.test/v1/messages?beta=true", asked=other_sdk),
             interaction("https://third.test/v1/embeddings", asked=sdk),
             interaction("https://api.openai.com/v1/traces/ingest"),
@@ -122,6 +123,7 @@ def test_the_deployment_is_relative_other_hosts_are_whole_and_sign_in_and_traces
         "/novelty?a=1&b=2",
         "/responses",
         "https://gateway.test/weather",
+        "https://helpdesk.test/conversations/42",
         "https://other.test/v1/messages?beta=true",
         "/embeddings",
     ]

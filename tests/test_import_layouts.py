@@ -14,8 +14,8 @@ import pytest
 import vcr
 import yaml
 
+from harness import use_cassette
 from harness._protocol.exchange import Exchange, Request, Response
-from harness._protocol.placeholders import PLACEHOLDER
 from tests.foreign import ANSWER, EVENTS, QUESTION, STREAM, URL, imported, interaction, refusal, run_import, vcr_yaml
 
 PLAIN = Exchange(Request("POST", "/responses", QUESTION), Response(200, {"content-type": "application/json"}, ANSWER))
@@ -203,11 +203,19 @@ def test_what_the_real_tools_record_is_read(tmp_path, base_url, name):
     assert cassette.sdk == openai.__version__
 
 
-def test_what_cassetter_filtered_from_a_request_becomes_a_placeholder(tmp_path, base_url):
-    with RECORDERS["cassetter.yaml"](str(tmp_path / "a.yaml")):
-        openai.OpenAI(base_url=base_url, api_key="k").responses.create(**QUESTION, extra_body={"password": "hunter2"})
-    [exchange] = imported(tmp_path, (tmp_path / "a.yaml").read_bytes()).exchanges
-    assert PLACEHOLDER.fullmatch(exchange.request.body["password"])
+@pytest.mark.parametrize("name", RECORDERS)
+def test_the_same_app_replays_after_importing_although_secrets_were_filtered(tmp_path, base_url, name):
+    def app():
+        with openai.OpenAI(base_url=base_url, api_key="k") as client:
+            secrets = {"extra_body": {"password": "hunter2"}, "extra_query": {"token": "t0k3n-51d7e22b04a6"}}
+            return client.responses.create(**QUESTION, **secrets).to_dict()
+
+    with RECORDERS[name](str(tmp_path / name)):
+        app()
+    imported(tmp_path, (tmp_path / name).read_bytes())
+    with use_cassette(tmp_path / "new" / "old.json") as run:
+        assert app() == ANSWER
+    assert len(run.requests) == 1
 
 
 def test_a_websocket_becomes_streamed_requests_lane_by_lane(tmp_path):

@@ -109,7 +109,7 @@ def _files(source: Path) -> Iterator[tuple[Path, Path]]:
 
 def _is_candidate(path: Path) -> bool:
     if _SUFFIX.search(path.name):
-        return path.suffix != ".json" or _ours(path) is None
+        return path.suffix.lower() != ".json" or _ours(path) is None
     try:
         with path.open("rb") as file:
             return _FIRST_LINE.match(file.read(100)) is not None

@@ -32,6 +32,7 @@ _KEPT_HEADERS = re.compile(
 )
 _DISPOSITION = re.compile(r"^content-disposition:.*", re.IGNORECASE | re.MULTILINE)
 _PARAMETER = re.compile(r""";\s*+([\w*-]++)=(?:"((?:[^"\\]|\\.)*+)"|([^;\s]*))""")
+_OPENAI_HOST = re.compile(r"(?:\w+\.)?api\.openai\.com|[\w-]+\.openai\.azure\.(?:com|us|cn)")
 _TOKEN_HOST = re.compile(
     r"login\.(?:microsoftonline\.(?:com|us)|microsoft\.com|windows\.net|chinacloudapi\.cn|partner\.microsoftonline\.cn)"
     r"|[\w-]+\.login\.microsoft\.com|(?:oauth2|sts|iamcredentials)\.googleapis\.com"
@@ -51,6 +52,11 @@ def is_token_request(url: str) -> bool:
     return bool(_TOKEN_HOST.fullmatch(parts.hostname or "") or _TOKEN_PATH.search(parts.path))
 
 
+def is_openai_host(url: str) -> bool:
+    """Whether a URL's host serves nothing but OpenAI's API, so that any client's request is for the deployment."""
+    return _OPENAI_HOST.fullmatch(urlsplit(url).hostname or "") is not None
+
+
 def split_url(url: str) -> tuple[str, str]:
     """A deployment's URL as its base, and the path and query that a cassette keeps."""
     parts = urlsplit(url)
@@ -64,7 +70,8 @@ def split_url(url: str) -> tuple[str, str]:
     path = parts.path[cut:].rstrip("/") or "/"
     if parts.query:
         pairs = sorted(parse_qsl(parts.query, keep_blank_values=True))
-        if query := urlencode([pair for pair in pairs if pair[0] not in _ENDPOINT_PARAMETERS]):
+        # Angle brackets stay, so that a placeholder is still one.
+        if query := urlencode([pair for pair in pairs if pair[0] not in _ENDPOINT_PARAMETERS], safe="<>"):
             path += f"?{query}"
     return f"{parts.scheme}://{parts.netloc}{parts.path[:cut]}", path
 

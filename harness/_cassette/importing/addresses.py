@@ -6,10 +6,10 @@ from urllib.parse import quote, urlsplit
 from harness._cassette.importing.layouts import Interaction
 from harness._protocol.exchange import Response
 from harness._protocol.values import Json, dig, objects
-from harness._protocol.wire import RESPONSES_PATH, is_token_request, split_url
+from harness._protocol.wire import RESPONSES_PATH, is_openai_host, is_token_request, split_url
 
 _SDK = re.compile(r"(?:Async)?(?:Azure)?OpenAI/|Agents/Python")
-_OPENAI_HOST = re.compile(r"(?:\w+\.)?api\.openai\.com|[\w-]+\.openai\.azure\.(?:com|us|cn)")
+_UNMISTAKABLE = re.compile(r"/(?:resp|conv)_|/responses/(?:compact|input_tokens)$|(?:/openai|/v1)/responses")
 _TRACING_PATH = re.compile(r"/traces/ingest$|/v1/(?:traces|metrics|logs)$|/api/public/ingestion$")
 _TRACING_HOST = re.compile(r"(?:\w+\.)?api\.smith\.langchain\.com|logfire[\w-]*\.pydantic\.dev")
 _PATH_OF_OBJECT = {
@@ -27,14 +27,24 @@ _PATH_OF_OBJECT = {
 
 class Addresses:
     def __init__(self, interactions: list[Interaction]) -> None:
-        urls = {each.url for each in interactions if has_url(each) and not is_incidental(each.url)}
-        self._bases = tuple({split_url(url)[0] + "/" for url in urls if RESPONSES_PATH.search(urlsplit(url).path)})
+        self._bases = tuple({split_url(each.url)[0] + "/" for each in interactions if _is_for_responses(each)})
 
     def path(self, interaction: Interaction) -> str:
         """The path below the deployment's base URL, or the whole URL for another host."""
-        url, agent = interaction.url, interaction.request.header("user-agent")
-        ours = url.startswith(self._bases) or _SDK.match(agent) or _OPENAI_HOST.fullmatch(urlsplit(url).hostname or "")
-        return split_url(url)[1] if ours else url
+        url = interaction.url
+        return split_url(url)[1] if url.startswith(self._bases) or is_openai_host(url) or _by_sdk(interaction) else url
+
+
+def _is_for_responses(interaction: Interaction) -> bool:
+    """Other services have paths such as /conversations/42 too."""
+    path = urlsplit(interaction.url).path
+    creates = interaction.method == "POST" and path.rstrip("/").endswith("/responses")
+    return creates or bool(RESPONSES_PATH.search(path) and _UNMISTAKABLE.search(path))
+
+
+def _by_sdk(interaction: Interaction) -> bool:
+    header = interaction.request.header
+    return bool(_SDK.match(header("user-agent")) or (header("x-stainless-lang") and not header("anthropic-version")))
 
 
 def has_url(interaction: Interaction) -> bool:

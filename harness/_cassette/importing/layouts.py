@@ -66,7 +66,7 @@ def read_interaction(entry: Any) -> Interaction:
         raise Unconvertible("the request or the response is missing")
     method = _text(request.get("method") or "").upper()
     if not (method.isascii() and method.isalpha()):
-        raise Unconvertible("the request has no method")
+        raise Unconvertible("the request's method is missing or is not a word")
     if not any(key in response for key in ("body", "parsed_body", "content", "body_type")):
         raise Unconvertible("the response has no body, as if the file were cut short")
     url, sent, received = read_url(request), _message(request), _message(response)
