@@ -57,6 +57,7 @@ class Deployment(ThreadingHTTPServer):
         self.plays(SCRIPT)
 
     def plays(self, script, **options):
+        self.script = script
         self._script_file.write_text(json.dumps(script))
         self.stand_in = StandIn(self._script_file, Options().updated(options), lambda message: None)
 

@@ -30,7 +30,7 @@ def swap_results(sent):
     sent[RESULT]["output"], sent[OTHER_RESULT]["output"] = sent[OTHER_RESULT]["output"], sent[RESULT]["output"]
 
 
-def stop_early(url, model, **settings):
+def stop_early(url, model, handlers=None, **settings):
     client = openai.OpenAI(base_url=url, api_key="key")
     return client.responses.create(model=model, tools=TOOLS, store=False, input=PROMPT, **settings)
 

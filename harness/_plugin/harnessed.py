@@ -54,9 +54,9 @@ class HarnessedTest:
         __tracebackhide__ = True
         self.raise_verdict()
         # unittest and subtests report a failure without raising it.
-        if not (self.failed or getattr(self._item, "_excinfo", None)):
-            if failure := self.run.unfinished() or self._snapshot_failure:
-                raise failure
+        passed = not (self.failed or getattr(self._item, "_excinfo", None))
+        if passed and (failure := self.run.unfinished() or self._snapshot_failure):
+            raise failure
 
     def finish(self) -> None:
         __tracebackhide__ = True
@@ -105,7 +105,7 @@ class HarnessedTest:
         return {"kind": kind, "tokens": run.recorder.tokens, "file": self._written and shown(self._written)}
 
     def _deferring(self, compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
-        """While recording, a snapshot that differs fails the test at its end, so that the rest can vouch for the cassette."""
+        """While recording, a snapshot that differs fails the test only once the rest has vouched for the cassette."""
 
         def deferred(snapshot: Any, data: Any) -> bool:
             if (same := compare(snapshot, data)) or self.run.offline or self.run.in_teardown:

@@ -74,7 +74,7 @@ class TurnTaking:
             shutil.rmtree(self._made_board, ignore_errors=True)
 
     def _claim(self, item: pytest.Item) -> tuple[bool, bool, str]:
-        """The lowest claim records: the test that the cassette is named after, or else one that does not stay offline."""
+        """The lowest claim records: the test that the cassette is named after, or else one that may go live."""
         names = getattr(getattr(getattr(item, "function", None), "__code__", None), "co_names", ())
         markers = [marker.kwargs for marker in item.iter_markers("harness")]
         offline = any(each.get("rerun") or each.get("expect_rejection") for each in markers) or bool(

@@ -204,7 +204,8 @@ def _in_batch_order(parts: list[Part]) -> tuple[Part, ...]:
     """Sort each run of outputs by call, since the order in which tools finish is no difference."""
     answers = attrgetter("answers")
     ordered: list[Part] = []
-    for are_outputs, run in groupby(parts, lambda part: part.answers is not None):
+    for are_outputs, group in groupby(parts, lambda part: part.answers is not None):
+        run = list(group)
         ordered += sorted(run, key=answers) if are_outputs else run
     return tuple(ordered)
 

@@ -254,7 +254,10 @@ def _dropped_reasoning(case: _Case) -> Iterator[Violation]:
         if reasoning and reasoning not in present and item.get("id") and items.kind(item) != "reasoning":
             kind = "code_mode" if items.kind(item) == "program" else items.kind(item)
             explanation = f"the reasoning item before the {items.kind(item)} was not sent back"
-            message = f"Item '{item['id']}' of type '{kind}' was provided without its required 'reasoning' item: '{reasoning}'."
+            message = (
+                f"Item '{item['id']}' of type '{kind}' was provided "
+                f"without its required 'reasoning' item: '{reasoning}'."
+            )
             yield Violation(explanation) if case.request.get("store") is False else _rejected(explanation, message)
 
 
@@ -298,7 +301,8 @@ def _output_not_json(case: _Case) -> Iterator[Violation]:
         if parsed(text) is text:
             yield _rejected(
                 f"the result of {items.tool_name(call)} is not JSON",
-                "Invalid function_call_output.output: expected a JSON string because the function declares output_schema.",
+                "Invalid function_call_output.output: expected a JSON string "
+                "because the function declares output_schema.",
                 code="invalid_value",
             )
 
@@ -320,7 +324,7 @@ def _dropped_caller(case: _Case) -> Iterator[Violation]:
             if items.program_id(call) != items.program_id(item) and call:
                 what = "result of" if items.is_output(item) else "call to"
                 yield Violation(
-                    f"the {what} {items.tool_name(call)} does not have the caller that the service gave, which it requires"
+                    f"the {what} {items.tool_name(call)} does not have the caller that the service requires"
                 )
 
 
@@ -335,6 +339,14 @@ def _altered_item(case: _Case) -> Iterator[Violation]:
             issued = case.issued_call(item)
             if (items.tool_name(item), items.arguments(item)) != (items.tool_name(issued), items.arguments(issued)):
                 yield Violation(f"the program's call to {items.tool_name(issued)} was altered before it was sent back")
+
+
+def _misplaced_item(case: _Case) -> Iterator[Violation]:
+    later: set[tuple[str, str | None]] = set()
+    for _, item in reversed(case.fresh):
+        if items.is_call(item) and ("program", items.program_id(item)) in later:
+            yield Violation(f"the call to {items.tool_name(item)} was sent before its program")
+        later.add((items.kind(item), items.call_id(item)))
 
 
 def _doubled_output(case: _Case) -> Iterator[Violation]:
@@ -377,6 +389,7 @@ SILENT = {
     "dropped-program": _dropped_program,
     "dropped-caller": _dropped_caller,
     "altered-item": _altered_item,
+    "misplaced-item": _misplaced_item,
     "doubled-output": _doubled_output,
     "output-schema": _output_schema,
 }

@@ -54,12 +54,14 @@ _WORD = re.compile(r"\s*\S+|\s+")
 class Ids:
     """Makes ids that depend on the conversation alone, so that concurrent ones get the same ids on every run."""
 
-    def __init__(self) -> None:
+    def __init__(self, recorded_id: Json) -> None:
+        # A cassette that was recorded from a script has ids made here too, and a re-run's must not equal them.
+        self._salt = recorded_id
         self._uses: Counter[str] = Counter()
 
     def for_response(self, history: str) -> "Composer":
         self._uses[history] += 1
-        return Composer(f"{history} {self._uses[history]}")
+        return Composer(f"{self._salt} {history} {self._uses[history]}")
 
 
 class Composer:

@@ -1,15 +1,15 @@
 """Says how a request differs from a recorded one, in the conversation's own terms."""
 
-import os.path
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
+from operator import eq
 
 from harness._protocol import items
 from harness._protocol.canonical import AS_TEXT, Form, Part
 from harness._protocol.conversation import Call
 from harness._protocol.exchange import Request
-from harness._protocol.values import Json, Object, Path, compact, dotted, objects
+from harness._protocol.values import Json, Object, Path, compact, dig, dotted, objects
 from harness._responders.matching import ABSENT, Difference, Matcher
 
 _MOST_FINDINGS = 3
@@ -108,11 +108,11 @@ class Explainer:
 
     def _changes(self, recorded: Part, sent: Part, batch: Sequence[Part]) -> Iterator[Finding]:
         name = self._name(recorded)
-        if recorded.answers and (output := sent.value.get("output")) != recorded.value.get("output"):
-            if owner := next((each for each in batch if each.answers and each.value.get("output") == output), None):
-                values = Difference((), recorded.value.get("output"), output)
-                yield Finding(f"{name} is {self._name(owner).replace('The', 'the', 1)}", values)
-                return
+        results = Difference((), dig(recorded.value, "output"), dig(sent.value, "output"))
+        others = batch if recorded.answers and results.recorded != results.sent else ()
+        if owner := next((each for each in others if each.answers and each.value.get("output") == results.sent), None):
+            yield Finding(f"{name} is {self._name(owner).replace('The', 'the', 1)}", results)
+            return
         for difference in self._matcher.differences(recorded.value, sent.value):
             path = _plain(difference.path)
             is_result = bool(recorded.answers) and path[:1] == ("output",)
@@ -164,7 +164,7 @@ class Explainer:
             recorded, sent = (f"{recorded} {'as JSON text' if _is_text(v) else 'not as JSON text'}" for v in values[1:])
         # Long values are shown from just before the place where they part.
         start = (
-            max(0, len(os.path.commonprefix([recorded, sent])) - 30)
+            max(0, len([*takewhile(bool, map(eq, recorded, sent))]) - 30)
             if max(len(recorded), len(sent)) > _VALUE_WIDTH
             else 0
         )

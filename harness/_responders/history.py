@@ -23,7 +23,7 @@ class History:
         self._answers: list[Answer] = []
         self._answer_of: dict[Turn, Answer] = {}
         self._threads = Threads()
-        self._ids = Ids()
+        self._ids = Ids(player.recorded[0].response.result.get("id") if player.recorded else None)
 
     def add(self, request: Request, answer: Answer) -> None:
         self.exchanges.append(Exchange(request, answer.response, answer.origin))

@@ -114,9 +114,9 @@ class Service:
         return self._improviser.create(request, parent, None, self._script_for(request, parent))
 
     def _answer(self, request: Request, form: Form, azure: bool) -> Answer:
-        if not (self.left_recording and self._follows_other_words(request)):
-            if (position := self._player.play(form)) is not None:
-                return Answer(self._player.recorded[position].response, "recorded", position, exact=True)
+        diverged = self.left_recording and self._follows_other_words(request)
+        if not diverged and (position := self._player.play(form)) is not None:
+            return Answer(self._player.recorded[position].response, "recorded", position, exact=True)
         parent = self.history.threads.parent_of(request)
         if request.creates_response:
             return self._improvise(request, form, last_answered(parent), azure)

@@ -1,0 +1,241 @@
+"""`harness.tools`: real handlers while recording, and their results or fakes in replay."""
+
+import inspect
+import json
+import sys
+from collections import namedtuple
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+
+import pytest
+from pydantic import BaseModel, Field, ValidationError
+
+from harness import Mismatch, UsageError, use_cassette
+from tests.deployment import Deployment, Reply
+from tests.stock import ANSWER, HANDLERS, SCRIPT, TOOLS, function, run, units
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Stock(BaseModel):
+    sku: str
+    available_units: int = Field(alias="availableUnits")
+    note: str = "unset"
+
+
+@dataclass(frozen=True, slots=True)
+class Shelf:
+    stock: list[Stock]
+    colour: Colour
+
+
+class OutOfStock(Exception):
+    def __init__(self, sku, *, shelf):
+        super().__init__(f"{sku} is gone")
+        self.shelf = shelf
+
+
+class Wordy(Exception):
+    def __init__(self):
+        self.source = object()
+
+    def __str__(self):
+        return f"from {type(self.source).__name__}"
+
+
+Point = namedtuple("Point", "x y")
+
+
+def never(*arguments, **named):
+    raise AssertionError("A real handler ran in replay.")
+
+
+def recorded_then_replayed(cassette, handler, *arguments):
+    with use_cassette(cassette, "all") as h:
+        first = h.tools({"f": handler})["f"](*arguments)
+    with use_cassette(cassette) as h:
+        return first, h.tools({"f": handler})["f"](*arguments)
+
+
+def test_real_handlers_run_while_recording_and_never_in_replay(deployment, cassette):
+    ran = []
+    handlers = {**HANDLERS, "get_inventory": lambda sku: ran.append(sku) or units(42)(sku)}
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            assert run(h, h.tools(handlers)) == ANSWER
+    assert ran == ["sku_123"]
+
+
+def test_results_match_by_arguments_however_passed_and_in_order(cassette):
+    counter = iter(range(9))
+    real = {"f": lambda a, b=0: next(counter)}
+    with use_cassette(cassette, "all") as h:
+        f = h.tools(real)["f"]
+        assert [f(1), f(2, b=3), f(1)] == [0, 1, 2]
+    with pytest.raises(Mismatch, match="f has no recorded result"), use_cassette(cassette) as h:
+        f = h.tools(real)["f"]
+        assert [f(b=3, a=2), f(a=1), f(1)] == [1, 0, 2]
+        f(True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        "text",
+        {"$type": "os:system", "b": 1, "a": [1.0, True]},
+        {1: (2, {3})},
+        Stock(sku="a", availableUnits=1),
+        Shelf([Stock(sku="a", availableUnits=1, note="x")], Colour.RED),
+        {"at": datetime(2026, 1, 2, tzinfo=UTC), "price": Decimal("1.10"), "data": b"\xff", "most": float("inf")},
+        Point(1, 2),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_result_comes_back_as_it_was(cassette, value):
+    first, second = recorded_then_replayed(cassette, lambda: value)
+    assert first is value
+    assert repr(second) == repr(value)
+    assert getattr(second, "model_fields_set", None) == getattr(value, "model_fields_set", None)
+
+
+def test_annotation_finds_a_model_that_has_been_renamed(cassette):
+    def get() -> "list[Stock]":
+        return [Stock(sku="a", availableUnits=1)]
+
+    recorded_then_replayed(cassette, get)
+    cassette.write_text(cassette.read_text().replace(":Stock", ":OldStock"))
+    with use_cassette(cassette) as h:
+        assert h.tools({"f": get})["f"]() == get()
+
+
+async def test_async_handlers_keep_their_signature_and_docstring(cassette):
+    async def get(sku: str, *, depot: int = 1) -> Stock:
+        """Look it up."""
+        return Stock(sku=sku, availableUnits=depot)
+
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            tools = h.tools({"get": get, "later": lambda sku: get(sku)})
+            assert await tools["get"]("a", depot=2) == await get("a", depot=2)
+            assert await tools["later"]("b") == await get("b")
+    with use_cassette(cassette) as h:
+        faked = h.tools([get], get=lambda sku: {"sku": sku, "availableUnits": 7})["get"]
+        assert await faked("c") == Stock(sku="c", availableUnits=7)
+    for handler in (tools["get"], faked):
+        assert inspect.iscoroutinefunction(handler)
+        assert (handler.__name__, handler.__doc__) == ("get", "Look it up.")
+        assert inspect.signature(handler) == inspect.signature(get)
+
+
+def local_error():
+    class Local(LookupError):
+        pass
+
+    return Local("here")
+
+
+def validation_error():
+    with pytest.raises(ValidationError) as caught:
+        Stock(sku=1)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        KeyError("sku"),
+        OutOfStock("a", shelf=3),
+        FileNotFoundError(2, "No such file", "stock.csv"),
+        json.JSONDecodeError("Expecting value", "{", 1),
+        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "invalid start byte"),
+        Wordy(),
+        local_error(),
+        validation_error(),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_recorded_exception_keeps_its_class_and_text(cassette, error):
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h, pytest.raises(type(error)) as raised:
+            h.tools({"f": lambda: (_ for _ in ()).throw(error)})["f"]()
+    assert raised.value is not error
+    assert str(raised.value) == str(error)
+    assert all(getattr(raised.value, name, 0) == getattr(error, name, 0) for name in ("shelf", "errno", "lineno"))
+
+
+@pytest.mark.parametrize("named", ["this:Error", "os:system", "subprocess:Popen", "builtins:SystemExit"])
+def test_nothing_is_imported_or_run_because_a_cassette_names_it(cassette, named):
+    with use_cassette(cassette, "all") as h, pytest.raises(KeyError):
+        h.tools({"f": lambda: {}["sku"]})["f"]()
+    cassette.write_text(cassette.read_text().replace("builtins:KeyError", named))
+    with pytest.raises(Mismatch, match=f"no exception class {named} is loaded"), use_cassette(cassette) as h:
+        h.tools({"f": never})["f"]()
+    assert "this" not in sys.modules
+
+
+def test_result_that_cannot_be_stored_fails_clearly(cassette):
+    with pytest.raises(UsageError, match="result of f cannot be recorded"), use_cassette(cassette, "all") as h:
+        h.tools({"f": lambda: object()})["f"]()
+
+
+def test_fake_is_a_function_a_value_or_an_exception():
+    with use_cassette() as h:
+        tools = h.tools(dict.fromkeys("abc", never), a=lambda x: x + 1, b={"n": 1}, c=TimeoutError("slow"))
+        assert (tools["a"](1), tools["b"](x=1)) == (2, {"n": 1})
+        with pytest.raises(TimeoutError, match="slow"):
+            tools["c"]()
+
+
+def test_fake_for_a_tool_that_does_not_exist_is_an_error():
+    with pytest.raises(UsageError, match="Did you mean 'get_inventory'"), use_cassette() as h:
+        h.tools(HANDLERS, get_inventroy=units(1))
+    with pytest.raises(UsageError, match="no tool to fake called 'get_weather'"), use_cassette() as h:
+        h.script(*SCRIPT)
+        run(h, h.tools(**HANDLERS, get_weather="Sunny"))
+
+
+def test_arguments_are_checked_against_parameters():
+    with (
+        pytest.raises(Mismatch, match="arguments of get_inventory broke the tool's parameters at sku"),
+        use_cassette() as h,
+    ):
+        h.script({"call": "get_inventory", "arguments": {"sku": 123}}, ANSWER)
+        run(h, h.tools(get_inventory=units(1)))
+
+
+def test_argument_that_the_app_adds_is_not_the_models():
+    with use_cassette() as h:
+        h.script(*SCRIPT)
+        get = h.tools(get_inventory=lambda sku, depot: units(depot)(sku))["get_inventory"]
+        assert run(h, {**HANDLERS, "get_inventory": lambda sku: get(sku, depot=3)}) == ANSWER
+
+
+def test_fake_result_is_checked_against_output_schema_unless_broken_on_purpose():
+    with pytest.raises(Mismatch, match=r"output_schema at available_units.*\n\n.*disable_rules"), use_cassette() as h:
+        h.script(*SCRIPT)
+        run(h, h.tools(**{**HANDLERS, "get_inventory": units("many")}))
+    with use_cassette(disable_rules=["output-schema"]) as h:
+        h.script(*SCRIPT)
+        run(h, h.tools(**{**HANDLERS, "get_inventory": {}}))
+    assert h.programs[0].result == '{"enough":false}'
+
+
+def test_remote_reference_in_a_schema_is_never_fetched(tmp_path):
+    with Deployment(tmp_path) as server, use_cassette() as h:
+        server.queued.append(Reply.json({"type": "null"}))
+        h.script({"call": "f", "arguments": {"a": 1}}, ANSWER)
+        remote = {**function("f", {"$ref": f"{server.origin}/schema.json"}), "strict": False}
+        assert run(h, h.tools(f="ok"), tools=[*TOOLS, remote]) == ANSWER
+    assert server.seen == []
+
+
+def test_results_come_from_the_requests_where_no_handler_was_recorded(deployment, cassette):
+    with use_cassette(cassette, "all") as h:
+        run(h)
+    with use_cassette(cassette) as h:
+        assert run(h, h.tools(dict.fromkeys(HANDLERS, never))) == ANSWER
