@@ -237,7 +237,7 @@ def test_a_websocket_becomes_streamed_requests_lane_by_lane(tmp_path):
     assert "left out 1 x WebSocket message" in run_import(tmp_path, content).stdout
     exchanges = imported(tmp_path, content).exchanges
     assert [each.request for each in exchanges] == [
-        Request("POST", "/responses", {**body, "stream": True}) for body in sent
+        Request("POST", "/responses", {**QUESTION, "stream": True}) for _ in sent
     ]
-    assert [each.response.events for each in exchanges] == [a, b, [error], EVENTS[:1]]
+    assert [each.response.events for each in exchanges] == [EVENTS, EVENTS, [error], EVENTS[:1]]
     assert [each.response.ending for each in exchanges] == ["complete", "complete", "complete", "abandoned"]

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness._edges import azure, certificates, guard, http, retries
+from harness._edges import azure, certificates, guard, http, retries, tracing, websocket
 from harness._edges.interceptor import Interceptor, active
 from harness._edges.patching import Patches
 
-_EDGES = (http, guard, azure, retries, certificates)
+_EDGES = (http, websocket, guard, azure, retries, certificates, tracing)
 _lock = threading.Lock()
 _patches = Patches()
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from inspect import unwrap
 from typing import Any
 
 from harness._edges import vcrpy
@@ -29,9 +30,18 @@ def install(patches: Patches) -> None:
 
 
 def _hook(patches: Patches, sync_name: str | None, async_name: str, module: Any) -> None:
-    if sync_name:
-        patches.wrap(getattr(module, sync_name), "handle_request", _intercepted)
-    patches.wrap(getattr(module, async_name), "handle_async_request", _intercepted_async)
+    for name, method, make in (
+        (sync_name, "handle_request", _intercepted),
+        (async_name, "handle_async_request", _intercepted_async),
+    ):
+        if name and not _is_mocked(getattr(transport := getattr(module, name), method), module):
+            patches.wrap(transport, method, make)
+
+
+def _is_mocked(send: Any, module: Any) -> bool:
+    """Whether the test has put a function of its own in a transport. One that wraps the original is no mock."""
+    home = getattr(unwrap(send), "__globals__", {}).get("__name__", "")
+    return bool(home.partition(".")[0] != module.__name__.partition(".")[0])
 
 
 def _intercepted(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,7 +84,19 @@ def _intercepted_async(send: Callable[..., Any]) -> Callable[..., Any]:
 
 def _claimant(request: Any) -> Interceptor | None:
     run = current()
-    return run if run and run.claims(request.method, str(request.url), request.headers) else None
+    claimed = run and run.claims(request.method, str(request.url), request.headers)
+    return run if claimed and not ("respx" in sys.modules and _respx_answers(request)) else None
+
+
+def _respx_answers(request: Any) -> bool:
+    """respx lies below the transport. It gets the requests that it has a route for, and the harness the rest."""
+    pools = _package_of(request).replace("httpx", "httpcore") + "."
+    mockers = sys.modules["respx.mocks"].Mocker.registry.values()
+    routers = (router for each in mockers if any(t.startswith(pools) for t in each.targets) for router in each.routers)
+    for route in (route for router in routers for route in router.routes):
+        if not route.pattern or route.pattern.match(request):
+            return not route.is_pass_through
+    return False
 
 
 def _tee(live: Any, capture: Capture, library: "_Library") -> Iterator[bytes]:
@@ -139,7 +161,11 @@ class _Library:
 
 
 def _library_of(request: Any) -> _Library:
-    return _library_named(type(request.url).__module__.partition(".")[0])
+    return _library_named(_package_of(request))
+
+
+def _package_of(request: Any) -> str:
+    return type(request.url).__module__.partition(".")[0]
 
 
 @cache

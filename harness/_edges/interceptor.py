@@ -1,13 +1,22 @@
 """What the edges ask of a run, and which run is asked."""
 
+import asyncio
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from harness._errors import HarnessError
 from harness._protocol.capture import Capture
-from harness._protocol.exchange import Response
+from harness._protocol.exchange import Continuity, Response
+
+
+class Handshake(NamedTuple):
+    """What opens a WebSocket, as if it were an HTTP request."""
+
+    url: str
+    headers: dict[str, str]
 
 
 class Interceptor(Protocol):
@@ -19,7 +28,9 @@ class Interceptor(Protocol):
     def claims(self, method: str, url: str, headers: Mapping[str, str]) -> bool:
         """Whether a request is one to record or replay."""
 
-    def replay(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Response: ...
+    def replay(
+        self, method: str, url: str, headers: Mapping[str, str], content: bytes, continuity: Continuity | None = None
+    ) -> Response: ...
 
     def record(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Capture:
         """Called before a request is sent. Its response goes into the capture."""
@@ -27,8 +38,8 @@ class Interceptor(Protocol):
     def lets_through(self, host: str, port: int | None) -> bool:
         """Whether the user allows connections to a host in replay."""
 
-    def records_with_vcrpy(self, host: str, port: int | None) -> bool:
-        """Whether a request that reaches the network for this host is being recorded on its way."""
+    def check_credentials(self, url: str, headers: Mapping[str, str]) -> None:
+        """Called before a WebSocket is opened."""
 
     def read_past_the_end(self) -> Exception:
         """The failure for reading more of a stream than was recorded."""
@@ -40,6 +51,8 @@ class Interceptor(Protocol):
 active: list[Interceptor] = []
 # Tells apart the runs of concurrent threads and tasks. Code outside any of them gets the newest run.
 in_this_context: ContextVar[Interceptor | None] = ContextVar("harness_run", default=None)
+# The run for which vcrpy is sending a request that it will record.
+vcrpy_records_for: ContextVar[Interceptor | None] = ContextVar("harness_vcrpy_records_for", default=None)
 _is_sending: ContextVar[bool] = ContextVar("harness_is_sending", default=False)
 
 
@@ -49,6 +62,14 @@ def current() -> Interceptor | None:
         return None
     runs, own = active[:], in_this_context.get()
     return own if own in runs else runs[-1] if runs else None
+
+
+def lane() -> object:
+    """The task or thread that is running."""
+    try:
+        return asyncio.current_task() or threading.current_thread()
+    except RuntimeError:
+        return threading.current_thread()
 
 
 @contextmanager

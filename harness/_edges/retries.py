@@ -1,9 +1,9 @@
-"""Offline, the SDK's retry code runs as it is but does not wait."""
+"""Offline, the SDK's code for retrying and polling runs as it is but does not wait."""
 
 from functools import partial
 from typing import Any
 
-from openai import _base_client
+from openai import _base_client, _resource
 
 from harness._edges.interceptor import current
 from harness._edges.patching import Patches
@@ -11,11 +11,12 @@ from harness._edges.patching import Patches
 
 def install(patches: Patches) -> None:
     for module in ("time", "anyio"):
-        patches.wrap(_base_client, module, _Impatient)
+        for owner in (_base_client, _resource):
+            patches.wrap(owner, module, _Impatient)
 
 
 class _Impatient:
-    """A module as the SDK's client sees it. Everyone else keeps the real `sleep`."""
+    """A module as the SDK sees it. Everyone else keeps the real `sleep`."""
 
     def __init__(self, module: Any) -> None:
         self._module = module

@@ -1,7 +1,10 @@
 """Every use of vcrpy. Its stubs turn each HTTP library's requests and responses into one form, and a run answers."""
 
-from collections.abc import Callable
+import hashlib
+import json
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from http.client import responses as reasons
 from typing import Any
 
@@ -10,12 +13,14 @@ from vcr.patch import patch_cassette
 from vcr.record_mode import RecordMode
 from vcr.stubs import httpx_stubs
 
-from harness._edges.interceptor import Interceptor, current
-from harness._protocol.values import compact
+from harness._edges.guard import require_allowed
+from harness._edges.interceptor import Interceptor, current, vcrpy_records_for
+from harness._errors import UsageError
 from harness._protocol.wire import write_body
 
 # Tells the transport how a response ends. The app never sees it.
 ENDING_HEADER = "x-harness-ending"
+_last_played: ContextVar[tuple[str, int]] = ContextVar("harness_last_played")
 
 
 class _RunAsCassette(Cassette):  # type: ignore[misc]
@@ -29,12 +34,24 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
         return request if _claimant(request) else None
 
     def can_play_response_for(self, request: Any) -> bool:
-        return bool((run := _claimant(request)) and run.offline)
+        run = _claimant(request)
+        vcrpy_records_for.set(run if run and not run.offline else None)
+        return bool(run and run.offline)
+
+    def find_requests_with_most_matches(self, request: Any) -> list[tuple[Any]]:
+        """The stub for aiohttp asks this for the request that follows a redirect, which it takes to be a GET."""
+        method, status = _last_played.get()
+        if method == "HEAD" or status in (307, 308) or (status != 303 and method != "POST"):
+            request.method = method
+        if (run := current()) and not _claimant(request):
+            require_allowed(run, request.host, request.port)
+        return [(request,)]
 
     def play_response(self, request: Any) -> dict[str, Any]:
         run = current()
         assert run is not None
-        response = run.replay(request.method, request.uri, _headers(request), _content(request))
+        response = run.replay(request.method, request.uri, _headers(request), _content(request, run))
+        _last_played.set((request.method, response.status))
         headers = {name: [value] for name, value in response.headers.items()}
         if response.ending != "complete":
             headers[ENDING_HEADER] = [f"{response.ending} {'at once' if response.events is None else 'after the body'}"]
@@ -42,6 +59,7 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
         return {"status": status, "headers": headers, "body": {"string": write_body(response)}}
 
     def append(self, request: Any, response: dict[str, Any]) -> None:
+        vcrpy_records_for.set(None)
         if run := _claimant(request):
             from harness._cassette.importing.compression import decoded
             from harness._cassette.importing.limits import Allowance
@@ -49,7 +67,7 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
             headers = [(name.lower(), value) for name, values in response["headers"].items() for value in values]
             content = response["body"].get("string", b"")
             content = decoded(content, dict(headers).get("content-encoding", ""), Allowance(len(content)))
-            capture = run.record(request.method, request.uri, _headers(request), _content(request))
+            capture = run.record(request.method, request.uri, _headers(request), _content(request, run))
             capture.whole(response["status"]["code"], headers, content)
 
     _append_filtered_request = append
@@ -87,11 +105,26 @@ def _claimant(request: Any) -> Interceptor | None:
 
 
 def _headers(request: Any) -> dict[str, str]:
-    return {name.lower(): str(value) for name, value in request.headers.items()}
+    """http.client gives values as tuples or bytes too."""
+    values = {name.lower(): value[0] if isinstance(value, tuple) else value for name, value in request.headers.items()}
+    return {name: value.decode("latin-1") if isinstance(value, bytes) else str(value) for name, value in values.items()}
 
 
-def _content(request: Any) -> bytes:
-    body = request.body
-    if isinstance(body, (dict, list)):
-        return compact(body).encode()  # aiohttp's `json=`, which vcrpy passes on unserialised.
-    return request.body_bytes or b""
+def _content(request: Any, run: Interceptor) -> bytes:
+    body = request.body if isinstance(request.body, list) else request.body_bytes
+    if body is None or isinstance(body, (bytes, bytearray, memoryview)):
+        return bytes(body or b"")
+    try:
+        return json.dumps(body, default=_as_json).encode()  # vcrpy passes on aiohttp's `json=` and `data=` as they are.
+    except TypeError as error:
+        raise run.fail(UsageError(f"The body of a request to {request.host} cannot be recorded: {error}")) from None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, (bytes, bytearray)):
+        return {"bytes": len(value), "sha256": hashlib.sha256(value).hexdigest()}
+    if isinstance(value, Mapping):
+        return [*value.items()]
+    if type(value).__name__ == "FormData":
+        return [{**options, "value": content} for options, _, content in value._fields]
+    raise TypeError(f"it holds a {type(value).__name__}. Pass its content as bytes.")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from harness._protocol.exchange import FINAL_EVENTS, Ending, Exchange, Request, Response
 from harness._protocol.sse import EventReader
-from harness._protocol.values import dig
+from harness._protocol.values import Object, dig, without
+from harness._protocol.websocket import is_last
 from harness._protocol.wire import read_response, start_response
 
 _FRAME_END = re.compile(rb"\n\n|\r\n\r\n")
@@ -46,6 +47,24 @@ class Capture:
                     self.end("complete")
                 yield frame
             start = stop
+
+    def start_messages(self, handshake: Headers) -> None:
+        """The response comes over a WebSocket, whose handshake had these headers."""
+        self._on_headers(handshake)
+        self.exchange.response = Response(200, {"content-type": "text/event-stream"}, events=[], ending="abandoned")
+
+    def message(self, event: Object) -> None:
+        """A request that the service refuses is kept as the HTTP error that it stands for."""
+        response, status = self.exchange.response, event.get("status")
+        if isinstance(headers := dig(event, "error", "headers"), dict):
+            self._on_headers([(name, str(value)) for name, value in headers.items()])
+        if event.get("type") == "error" and not response.events and isinstance(status, int) and 400 <= status < 600:
+            json = {"content-type": "application/json"}
+            self.exchange.response = Response(status, json, without(event, "type", "status"))
+        elif response.events is not None:
+            response.events.append(event)
+        if is_last(event):
+            self.end("complete")
 
     def end_of_stream(self) -> None:
         """The server closed the stream in good order, which a proxy also does when it gives up."""

@@ -10,6 +10,8 @@ Event: TypeAlias = Object | list[str | None]
 Origin: TypeAlias = Literal["recorded", "computed", "scripted", "placeholder", "fault", "rejected"]
 # "abandoned": the app stopped reading the stream. "timeout" and "dropped": the connection failed after any events.
 Ending: TypeAlias = Literal["complete", "abandoned", "timeout", "dropped"]
+# Whether a WebSocket holds a request's previous response in memory, once did, or never has.
+Continuity: TypeAlias = Literal["held", "evicted", "elsewhere"]
 
 FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
@@ -19,6 +21,7 @@ class Request:
     method: str
     path: str  # Below the deployment's base URL, with the query. A whole URL for another host.
     body: Json | bytes = None
+    continuity: Continuity | None = field(default=None, compare=False)  # Known in replay only, and never stored.
 
     @property
     def creates_response(self) -> bool:

@@ -143,9 +143,11 @@ class _Case:
 
 def _unknown_previous_response(case: _Case) -> Iterator[Violation]:
     previous = case.request.get("previous_response_id")
-    if previous and str(previous) not in case.book.stored and case.book.knows_every_response:
+    known = str(previous) in case.book.stored or case.request.continuity == "held"
+    if previous and not known and case.book.knows_every_response:
         yield _rejected(
-            "previous_response_id names a response that was never stored",
+            "previous_response_id names a response that was never stored"
+            + (", and that this connection does not hold" if case.request.continuity else ""),
             f"Previous response with id '{previous}' not found.",
             "previous_response_id",
             "previous_response_not_found",

@@ -33,6 +33,8 @@ class Improviser:
     def create(self, request: Request, parent: Turn | None, course: Course | None, script: Script) -> Answer:
         """`course` is set while the request differs from the recorded one in results alone."""
         compose = self._history.composer(request)
+        if request.get("generate") is False:  # It only warms a WebSocket up.
+            return Answer(compose.response(request, [], self._now), "computed")
         output = self._resume_programs(request, parent, compose) if parent else []
         if course and not (course.same_direct_results and _ended_as_recorded(output, course.spoken)):
             course = None

@@ -42,7 +42,10 @@ class Judge:
         """The rules that a request breaks, apart from any that the recording shows the service not to mind."""
         self._rulebook.threads = self._history.threads
         found = self._rulebook.check(request, self._rules, azure=azure)
-        return [each for each in found if each.rule not in self._rules_that_the_recording_breaks]
+        excused = self._rules_that_the_recording_breaks if found else set()
+        if request.continuity and self._history.threads.parent_of(request):
+            excused = excused - {"unknown-previous-response"}  # A cassette does not say what each connection held.
+        return [each for each in found if each.rule not in excused]
 
     def mismatch(self, request: Request, form: Form, parent: Turn | None, *, azure: bool, rerun: bool) -> Mismatch:
         player, explain, number = self._player, self.explainer(parent), self._history.next_number

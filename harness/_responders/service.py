@@ -60,6 +60,9 @@ class Service:
         form = self._player.canon.form(request)
         answer = self._answer_after_fault(request, form, azure) if self._withheld else None
         answer = answer or self._answer(request, form, azure)
+        # A request can be the recorded one and still come over a connection that has not seen what it continues.
+        if request.continuity == "elsewhere" and answer.response.result:
+            answer = self._rejection(request, azure) or answer
         if request.creates_response and answer.origin != "rejected":
             if faults := self.faults.get(self._turns_done + 1):
                 self._withheld[form] = answer

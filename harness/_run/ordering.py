@@ -1,6 +1,5 @@
 """Gives concurrent conversations the same order on every run."""
 
-import asyncio
 import threading
 from collections.abc import Sequence
 from itertools import groupby
@@ -8,14 +7,6 @@ from itertools import groupby
 from harness._protocol.canonical import Canon
 from harness._protocol.conversation import Threads, Turn
 from harness._protocol.exchange import Exchange
-
-
-def lane() -> object:
-    """The task or thread that is running."""
-    try:
-        return asyncio.current_task() or threading.current_thread()
-    except RuntimeError:
-        return threading.current_thread()
 
 
 def in_fixed_order(exchanges: Sequence[Exchange], lanes: Sequence[object], own_lane: object) -> list[Exchange]:

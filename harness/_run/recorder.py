@@ -6,15 +6,15 @@ from urllib.parse import urlsplit
 from harness._cassette.cassette import Source
 from harness._cassette.redaction import Redactor
 from harness._edges.guard import is_loopback
+from harness._edges.interceptor import lane
 from harness._errors import Mismatch
 from harness._protocol.capture import Capture, Headers
 from harness._protocol.conversation import Threads
 from harness._protocol.exchange import Exchange, Request
 from harness._protocol.rules import SILENT, Rulebook
 from harness._protocol.stand_in import SCRIPT_HEADER
-from harness._protocol.values import dig
+from harness._protocol.values import dig, objects
 from harness._responders.messages import Messages
-from harness._run.ordering import lane
 
 
 class Recorder:
@@ -36,10 +36,10 @@ class Recorder:
             raise self._messages.broken_rule(len(self._lanes) + 1, violations)
         capture = Capture(request, self._read_headers)
         capture.exchange.teardown = teardown
-        if headers.get("x-stainless-retry-count", "0") != "0":
-            if earlier := next((each for each in reversed(self._failed) if each.exchange.request == request), None):
-                self._failed.remove(earlier)
-                self._retry_of[capture] = earlier
+        failed = self._failed if headers.get("x-stainless-retry-count", "0") != "0" else []
+        if earlier := next((each for each in reversed(failed) if each.exchange.request == request), None):
+            self._failed.remove(earlier)
+            self._retry_of[capture] = earlier
         self._left_loopback |= request.path.startswith("/") and not is_loopback(urlsplit(url).hostname or "")
         self._lanes[capture] = lane()
         self._unread.append(capture)
@@ -71,7 +71,7 @@ class Recorder:
         usages = {}
         for capture in self._lanes:
             response = capture.exchange.response
-            last = response.result or next((e for e in reversed(response.events or ()) if dig(e, "usage")), None)
+            last = response.result or next((e for e in reversed(objects(response.events)) if e.get("usage")), {})
             if isinstance(usage := dig(last, "usage"), dict):
                 fetched = capture.exchange.request.method == "GET" or capture.exchange.request.get("background")
                 usages[str(dig(last, "id")) if fetched or str(dig(last, "id")) not in usages else id(capture)] = usage

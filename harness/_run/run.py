@@ -15,10 +15,11 @@ from harness._cassette.cassette import Cassette
 from harness._cassette.redaction import Redactor
 from harness._edges import vcrpy
 from harness._edges.activation import intercepting
+from harness._edges.interceptor import lane
 from harness._errors import CassetteError, HarnessError, Mismatch, UsageError
 from harness._protocol.canonical import Canon
 from harness._protocol.capture import Capture
-from harness._protocol.exchange import Exchange, Request, Response
+from harness._protocol.exchange import Continuity, Exchange, Request, Response
 from harness._protocol.stand_in import STAND_IN
 from harness._protocol.wire import RequestReader
 from harness._responders.faults import Fault
@@ -32,7 +33,7 @@ from harness._run.deployment import missing_settings
 from harness._run.failures import Failures
 from harness._run.opened import opened
 from harness._run.options import Options
-from harness._run.ordering import in_fixed_order, lane
+from harness._run.ordering import in_fixed_order
 from harness._run.recorder import Recorder
 from harness._run.routing import Router
 from harness._run.tools import Toolbox
@@ -139,16 +140,23 @@ class Run:
     def lets_through(self, host: str, port: int | None) -> bool:
         return self._router.lets_through(host, port)
 
-    def records_with_vcrpy(self, host: str, port: int | None) -> bool:
-        return not self.offline and self._router.is_listed(host, port)
+    def check_credentials(self, url: str, headers: Mapping[str, str]) -> None:
+        __tracebackhide__ = True
+        with self._lock, self.failures.catching():
+            self.redactor.learn_request(url, headers.items())
+            if not self.offline and any(STAND_IN in text for text in (url, *headers.values())):
+                raise _not_ready_to_record()
 
     def read_past_the_end(self) -> Exception:
         return self.fail(self.messages.past_abandoned_stream())
 
-    def replay(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Response:
+    def replay(
+        self, method: str, url: str, headers: Mapping[str, str], content: bytes, continuity: Continuity | None = None
+    ) -> Response:
         __tracebackhide__ = True
         with self._lock, self.failures.catching():
             request = self._read(method, url, headers, content)
+            request.continuity = continuity
             self.failures.sent_with = url, headers
             if not (self.uses_cassette or self.scripted):
                 raise self.messages.missing(f"sent {method} {request.path}")

@@ -1,17 +1,13 @@
 """Tells whom a recorded request was for."""
 
 import re
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from harness._cassette.importing.layouts import Interaction
+from harness._protocol.addresses import Deployments, names_the_sdk
 from harness._protocol.exchange import Response
 from harness._protocol.values import Json, dig, objects
-from harness._protocol.wire import RESPONSES_PATH, is_openai_host, is_token_request, split_url
 
-_SDK = re.compile(r"(?:Async)?(?:Azure)?OpenAI/|Agents/Python")
-_UNMISTAKABLE = re.compile(r"/(?:resp|conv)_|/responses/(?:compact|input_tokens)$|(?:/openai|/v1)/responses")
-_TRACING_PATH = re.compile(r"/traces/ingest$|/v1/(?:traces|metrics|logs)$|/api/public/ingestion$")
-_TRACING_HOST = re.compile(r"(?:\w+\.)?api\.smith\.langchain\.com|logfire[\w-]*\.pydantic\.dev")
 _PATH_OF_OBJECT = {
     "response": "/responses",
     "response.compaction": "/responses/compact",
@@ -27,24 +23,14 @@ _PATH_OF_OBJECT = {
 
 class Addresses:
     def __init__(self, interactions: list[Interaction]) -> None:
-        self._bases = tuple({split_url(each.url)[0] + "/" for each in interactions if _is_for_responses(each)})
+        self._deployments = Deployments()
+        for each in interactions:
+            self.path(each)  # A request may come before the one that shows where the deployment is.
 
     def path(self, interaction: Interaction) -> str:
         """The path below the deployment's base URL, or the whole URL for another host."""
-        url = interaction.url
-        return split_url(url)[1] if url.startswith(self._bases) or is_openai_host(url) or _by_sdk(interaction) else url
-
-
-def _is_for_responses(interaction: Interaction) -> bool:
-    """Other services have paths such as /conversations/42 too."""
-    path = urlsplit(interaction.url).path
-    creates = interaction.method == "POST" and path.rstrip("/").endswith("/responses")
-    return creates or bool(RESPONSES_PATH.search(path) and _UNMISTAKABLE.search(path))
-
-
-def _by_sdk(interaction: Interaction) -> bool:
-    header = interaction.request.header
-    return bool(_SDK.match(header("user-agent")) or (header("x-stainless-lang") and not header("anthropic-version")))
+        known, url, headers = self._deployments, interaction.url, dict(interaction.request.headers)
+        return known.responses_path(interaction.method, url, headers) or known.other_path(url, headers) or url
 
 
 def has_url(interaction: Interaction) -> bool:
@@ -52,15 +38,8 @@ def has_url(interaction: Interaction) -> bool:
     return "/" in interaction.url
 
 
-def is_incidental(url: str) -> bool:
-    """Whether a request signs in or uploads traces. Replay makes neither."""
-    parts = urlsplit(url)
-    traces = _TRACING_PATH.search(parts.path) or _TRACING_HOST.fullmatch(parts.hostname or "")
-    return bool(traces) or is_token_request(url)
-
-
 def sdk_version(interaction: Interaction) -> str | None:
-    if not _SDK.match(interaction.request.header("user-agent")):
+    if not names_the_sdk(interaction.request.header("user-agent")):
         return None
     version = interaction.request.header("x-stainless-package-version")
     return version if re.fullmatch(r"\d[\w.]*", version) else None

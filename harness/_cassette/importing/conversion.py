@@ -16,6 +16,7 @@ from harness._cassette.importing.limits import Allowance, Unconvertible
 from harness._cassette.importing.websocket import read_connection
 from harness._cassette.redaction import Redactor
 from harness._protocol import wire
+from harness._protocol.addresses import is_incidental
 from harness._protocol.exchange import Exchange, Response
 from harness._protocol.values import dig, objects
 
@@ -38,7 +39,7 @@ def convert(content: bytes, patterns: Sequence[str], modified_at: datetime) -> C
     for number, each in enumerate(interactions, 1):
         redactor.learn_request(each.url, each.request.headers)
         redactor.learn_response(each.response.headers)
-        if addresses.is_incidental(each.url):
+        if is_incidental(each.url):
             continue
         with within(f"interaction {number}"):
             response = _response(each, allowance)
