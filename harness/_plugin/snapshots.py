@@ -18,10 +18,11 @@ from harness._plugin.naming import default_name, portable
 from harness._protocol.values import utf8
 from harness._transcript import markdown
 from harness._transcript.comparison import Comparison
+from harness._transcript.notation import checksum
 
 # syrupy decides by name whether a snapshot is unused. Where a file cannot bear its test's name, its first line does.
 _NAME_LINE = re.compile(r"<!-- snapshot (\S+) -->\n*")
-_DIGEST = re.compile(r"-(?=[0-9a-f]{10}$)")
+_LEGAL_EVERYWHERE = re.compile(r"(?i:test)[\w !#$%&'()+,.;=@\[\]^{}~-]{0,100}", re.ASCII)
 
 
 class TranscriptExtension(SingleFileSnapshotExtension):
@@ -39,12 +40,13 @@ class TranscriptExtension(SingleFileSnapshotExtension):
         if not snapshot_data:
             yield "To write it:  pytest --snapshot-update"
             return
-        comparison = Comparison(markdown.read(str(snapshot_data)), markdown.read(str(serialized_data)))
+        old, new = markdown.read(str(snapshot_data)), markdown.read(str(serialized_data))
+        comparison = Comparison(old, new)
         if comparison.changed:
             # pytest shows only the first few lines unless it is asked for more, so none is spent on spacing.
             yield from filter(None, comparison.text().split("\n"))
         else:
-            yield from super().diff_lines(serialized_data, snapshot_data)
+            yield from super().diff_lines(markdown.write(new), markdown.write(old))
         yield "To accept the change:  pytest --lf --snapshot-update"
 
     @classmethod
@@ -53,11 +55,14 @@ class TranscriptExtension(SingleFileSnapshotExtension):
 
     @classmethod
     def get_file_basename(cls, *, test_location: PyTestLocation, index: SnapshotIndex) -> str:
+        name = cls.get_snapshot_name(test_location=test_location, index=index)
         stem = default_name(test_location.item).rpartition("/")[2]
-        suffix = cls.get_snapshot_name(test_location=test_location, index=index)[len(test_location.snapshot_name) :]
-        # After a dot, syrupy takes the digest for a suffix, and knows a skipped test's file without our help.
-        stem = stem if stem == test_location.snapshot_name else _DIGEST.sub(".", stem)
-        return portable(stem + suffix) if suffix else stem
+        if suffix := name.removeprefix(test_location.snapshot_name):
+            stem = portable(stem + suffix)
+        if stem == name or not _LEGAL_EVERYWHERE.fullmatch(name):
+            return stem
+        # Where every transcript test is skipped, syrupy knows a file only by the test's name, up to a dot.
+        return f"{name}.{checksum(stem)}"
 
     @classmethod
     def matches_test_location(cls, *, test_location: PyTestLocation, snapshot_location: str) -> bool:

@@ -16,6 +16,7 @@ ENDINGS = (
     *("Timed out", "Connection dropped", "Stream abandoned", "Stream cut short"),
 )
 _FROM_A_PROGRAM = "from a program"
+_WORDS_IN_A_NAME = 3
 
 
 def behaviour(entries: list[Entry]) -> list[Entry]:
@@ -31,24 +32,28 @@ def behaviour(entries: list[Entry]) -> list[Entry]:
 
 
 def facts(value: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
-    """The numbers, booleans and single words in a JSON value. Anything longer is prose."""
+    """The numbers, booleans and short names in a JSON value. A sentence is wording."""
     if isinstance(value, (dict, list)):
         for key, field in value.items() if isinstance(value, dict) else enumerate(value):
             yield from facts(field, (*path, key))
-    elif not isinstance(value, str) or len(value.split()) == 1:
+    elif not isinstance(value, str) or (len(value.split()) <= _WORDS_IN_A_NAME and not value.endswith((".", "!", "?"))):
         yield path, value
 
 
 def _stretches(conversation: list[Entry]) -> list[list[Entry]]:
-    """Cut after each turn that hands control back to the app. Its note goes to the entries that end it."""
+    """Cut after each answer or refusal. An entry that ends a turn takes on the turn's origin."""
     stretches: list[list[Entry]] = [[]]
-    for turn in split(conversation, "Turn"):
-        origin = turn[0].note.partition("continues")[0].rstrip(", ") if turn[0].kind == "Turn" else ""
-        for entry in turn:
-            ends = entry.kind in _VERDICTS or entry.kind in ENDINGS
-            stretches[-1].append(Entry(entry.title, entry.body, entry.note or origin) if ends else entry)
-        if any(entry.kind in (*_VERDICTS, *_VERDICTS.values()) and entry.note != "history" for entry in turn):
+    origin, answered = "", False
+    for entry in conversation:
+        if answered and entry.kind in ("Turn", *CALLS, *_VERDICTS.values()):
             stretches.append([])
+            answered = False
+        if entry.kind == "Turn":
+            origin = entry.note.partition("continues")[0].rstrip(", ")
+        elif entry.kind in _VERDICTS or entry.kind in ENDINGS:
+            entry = Entry(entry.title, entry.body, entry.note or origin)
+            answered |= entry.kind in (*_VERDICTS, *_VERDICTS.values()) and entry.note != "history"
+        stretches[-1].append(entry)
     return stretches
 
 

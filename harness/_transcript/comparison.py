@@ -68,7 +68,15 @@ class Comparison:
     @cached_property
     def behaviour_changes(self) -> list[Row]:
         drifted = [row for row in _rows(behaviour(self._old), behaviour(self._new)) if row.changed]
-        return drifted + [row for row in self.rows if row.changed and _contradicts(row)]
+        changes = [row for row in self.rows if row.changed]
+        # The shape of a program's result is the model's choice only where the model wrote other code.
+        rewritten = any(row.entry.kind == "Program" for row in changes)
+        results = [(row, row.old, row.new) for row in changes if row.entry.kind == "Program result"]
+        return drifted + [
+            row
+            for row, old, new in results
+            if old and new and old.body != new.body and (_contradict(old, new) or not (rewritten or drifted))
+        ]
 
     @property
     def changed(self) -> bool:
@@ -113,20 +121,15 @@ def _topics(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(_TOPICS.get(row.entry.kind, row.entry.kind.lower()) for row in _telling(rows)))
 
 
-def _contradicts(row: Row) -> bool:
-    """Whether a program's result, whose shape is the model's choice, has another number or boolean in one place."""
-    if not (row.old and row.new and row.entry.kind == "Program result"):
-        return False
-    old, new = (
-        {path: fact for path, fact in facts(value_in(entry.body)) if isinstance(fact, (int, float))}
-        for entry in (row.old, row.new)
-    )
-    # The order of a list is part of the shape, so its values are compared as a whole.
-    groups: dict[Hashable, tuple[list[float], list[float]]] = {}
-    for side, found in enumerate((old, new)):
-        for path, fact in found.items():
-            groups.setdefault(tuple(step for step in path if isinstance(step, str)), ([], []))[side].append(fact)
-    return any(before and after and sorted(before) != sorted(after) for before, after in groups.values())
+def _contradict(old: Entry, new: Entry) -> bool:
+    """Whether two results give other numbers or booleans under the same name. A list may come in any order."""
+    named: dict[Hashable, tuple[list[float], list[float]]] = {}
+    for side, entry in enumerate((old, new)):
+        for path, fact in facts(value_in(entry.body)):
+            name = tuple(step for step in path if isinstance(step, str))
+            if isinstance(fact, (int, float)) and (name or not path):
+                named.setdefault(name, ([], []))[side].append(round(fact, 2))
+    return any(before and after and sorted(before) != sorted(after) for before, after in named.values())
 
 
 def _in_order_of(old: list[Entry], new: list[Entry]) -> list[Entry]:

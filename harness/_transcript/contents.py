@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from harness._protocol import items
-from harness._protocol.values import Json, Object, dig, objects, parsed, without
+from harness._protocol.values import Json, Object, dig, map_strings, objects, without
 from harness._transcript.entry import Entry
-from harness._transcript.noise import quiet
+from harness._transcript.noise import quiet, without_blobs
 from harness._transcript.notation import call_text, payload_text, value_text
 
 _ROLES = {"user": "User", "system": "System", "developer": "Developer", "assistant": "Assistant"}
@@ -24,7 +24,7 @@ def message(item: Object, *, final: bool) -> Iterator[Entry]:
     parts = content if isinstance(content, list) else [content]
     refusals = [str(part.get("refusal")) for part in objects(parts) if part.get("type") == "refusal"]
     said = _parts_text([part for part in parts if dig(part, "type") != "refusal"])
-    if said or not refusals:
+    if said or not (refusals or title == "Assistant"):
         yield Entry(title, payload_text(said) if title == "Answer" and said.lstrip().startswith(("{", "[")) else said)
     if refusals:
         yield Entry("Refusal", "\n".join(refusals))
@@ -123,11 +123,12 @@ def _parts_text(parts: list[Json]) -> str:
 
 def _part_text(part: Json) -> str:
     if not isinstance(part, dict):
-        return part if isinstance(part, str) else value_text(parsed(part))
+        return part if isinstance(part, str) else value_text(part)
     if isinstance(text := part.get("text"), str):
         return text
     fields = without(part, "type", *(("detail",) if part.get("detail") == "auto" else ()))
-    return call_text(str(part.get("type")).removeprefix("input_"), quiet(fields))
+    fields = map_strings(quiet(fields), lambda text: without_blobs(text, checksums=True))
+    return call_text(str(part.get("type")).removeprefix("input_"), fields)
 
 
 def _citation(annotation: Object) -> str:

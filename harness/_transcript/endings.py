@@ -58,7 +58,7 @@ def unfamiliar_events(response: Response) -> Iterator[Entry]:
     kinds = {kind for kind in {str(event.get("type")) for event in events} if not _FAMILIAR_EVENT.fullmatch(kind)}
     lines = [value_text(quiet(event)) for event in events if str(event.get("type")) in kinds] if kinds else []
     frames = (event for event in response.events or () if isinstance(event, list))
-    lines += [value_text(frame) for frame in frames if frame[1] != "[DONE]"]
+    lines += [value_text(frame) for frame in frames if "[DONE]" not in frame]
     if lines:
         yield Entry("Events", "\n".join(lines))
 

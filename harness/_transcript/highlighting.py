@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pygments.lexers.javascript import JavascriptLexer
-from pygments.token import Token
+from pygments.token import Token, is_token_subtype
 
 _STYLES = {"comment": Token.Comment, "keyword": Token.Keyword, "string": Token.String, "number": Token.Number}
 # The lexer is quadratic on some text, and a program is untrusted.
@@ -16,4 +16,4 @@ def highlighted(code: str) -> Iterator[tuple[str, str]]:
         yield "", code
         return
     for _, token, text in JavascriptLexer().get_tokens_unprocessed(code):
-        yield next((style for style, family in _STYLES.items() if token in family), ""), text
+        yield next((style for style, family in _STYLES.items() if is_token_subtype(token, family)), ""), text

@@ -8,13 +8,14 @@ from harness._protocol.values import Json, parsed, utf8
 
 _WIDTH = 100
 _one_line = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+_ID_LIKE = re.compile(r"\b[a-z]{2,9}[_-][A-Za-z\d]{16,}")
 _JOINT = re.compile(r'\\n"\n *"')
 
 
 def value_text(value: Json, indent: str = "") -> str:
     """JSON with sorted keys, on one line where it fits. A long string is cut into one literal for each line."""
     text, inner = _one_line(value), indent + "  "
-    if len(indent) + len(text) <= _WIDTH or len(indent) > _WIDTH // 2:
+    if _fits(indent + text) or len(indent) > _WIDTH // 2:
         return text
     if isinstance(value, str):
         return f"\n{inner}".join(_one_line(line) for line in re.findall(r".*\n|.+", value))
@@ -44,12 +45,17 @@ def call_text(name: str, arguments: Json) -> str:
     else:
         parts = [] if arguments is None else [value_text(arguments, "  ")]
     text = f"{name}({', '.join(parts)})"
-    return text if len(text) <= _WIDTH and "\n" not in text else _block(f"{name}(", parts, ")", "")
+    return text if _fits(text) and "\n" not in text else _block(f"{name}(", parts, ")", "")
 
 
 def checksum(text: str) -> str:
     """Stands for text that is left out, so that a change to it still shows."""
     return f"{zlib.crc32(utf8(text)):08x}"
+
+
+def _fits(line: str) -> bool:
+    """An id is about to become a short label, so its length must not decide where lines break."""
+    return len(line) <= _WIDTH or (len(line) <= 4 * _WIDTH and len(_ID_LIKE.sub("<label-1>", line)) <= _WIDTH)
 
 
 def _block(opening: str, parts: list[str], closing: str, indent: str) -> str:

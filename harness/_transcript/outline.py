@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TypeAlias
 
 from harness._protocol import items
@@ -21,13 +22,13 @@ from harness._transcript.setup import Setup
 _Nest: TypeAlias = list["Entry | _Nest"]
 
 _ORIGINS = {"recorded": "", "fault": "injected fault", "rejected": "rejected by the rules"}
-_FAILURES = ("Error", "Failed", "Timed out", "Connection dropped")
+_ERRORS = ("Error", "Failed", "Passing error")
 _MADE_BY_THE_SERVICE = ("Hosted result", "Received", "Events")
 
 
 def outline(exchanges: Sequence[Exchange], *, full: bool = False) -> list[Entry]:
     """The entries of a run. `full` adds the settings and each tool's definition, and shortens no instructions."""
-    threads, canon = Threads(exchanges), Canon()
+    threads, canon = Threads(_without_plain_polls(exchanges)), Canon()
     entries = []
     for number, conversation in enumerate(threads.conversations, 1):
         if len(threads.conversations) > 1:
@@ -35,7 +36,7 @@ def outline(exchanges: Sequence[Exchange], *, full: bool = False) -> list[Entry]
         entries += _flat(_Layout(conversation, Setup(canon, full)).nest)
     labels = Labels(threads.turns)
     for entry in entries:
-        if entry.kind in _FAILURES or entry.kind == "Passing error":
+        if entry.kind in _ERRORS:
             labels.notice(entry.body)
     for entry in entries:
         entry.body = labels.apply(without_blobs(entry.body, checksums=entry.kind not in _MADE_BY_THE_SERVICE))
@@ -62,20 +63,17 @@ class _Layout:
         self._awaited: dict[str, _Nest] = {}
         self._numbers: dict[Turn, int] = {}
         self._latest_reply = 0  # The last turn that had output.
-        self._failure: Entry | None = None
+        self._failures: list[Entry] = []  # Those that the latest request has met so far.
         previous = None
         for self._number, step in enumerate(_steps(conversation), 1):
-            exchange = step[0].exchange
             self._numbers |= dict.fromkeys(step, self._number)
             self._origin = _ORIGINS.get(step[-1].exchange.origin, step[-1].exchange.origin)
             self._heading = Entry(f"Turn {self._number}", note=self._origin, turns={self._number: step[-1].exchange})
-            retry = previous is not None and previous.response.retryable and previous.request == exchange.request
-            if retry and self._failure and not exchange.response.retryable:
-                self._failure.title = "Passing error"
-            self._add(step, retry)
-            previous = exchange
+            request = step[0].exchange.request
+            self._add(step, retry=previous == request)
+            previous = None if any(turn.output for turn in step) else request
 
-    def _add(self, step: list[Turn], retry: bool) -> None:
+    def _add(self, step: list[Turn], *, retry: bool) -> None:
         first, request = step[0], step[0].exchange.request
         output = [item for turn in step for item in turn.output]
         own: _Nest = []
@@ -95,14 +93,21 @@ class _Layout:
             own += endings
         else:
             own += plain(first.exchange)
-        last = own[-1] if own else None
-        failed = isinstance(last, Entry) and last.kind in _FAILURES and not self._origin
-        self._failure = last if failed and isinstance(last, Entry) else None
+        self._note_failure(step[-1].exchange, own, retry)
         if first.parent and request.creates_response and self._numbers[first.parent] < self._latest_reply:
             self._heading.note = _note(self._origin, f"continues turn {self._numbers[first.parent]}")
         if output:
             self._latest_reply = self._number
         self._place(own, output)
+
+    def _note_failure(self, exchange: Exchange, own: _Nest, retry: bool) -> None:
+        """A recorded failure that a retry got past is worth showing, but it is not how the conversation went."""
+        earlier, self._failures = self._failures if retry else [], []
+        if not exchange.response.retryable:
+            for entry in earlier:
+                entry.title, entry.body = "Passing error", entry.body or entry.title
+        elif not self._origin and isinstance(own[-1], Entry):
+            self._failures = [*earlier, own[-1]]
 
     def _place(self, own: _Nest, output: list[Object]) -> None:
         """A turn in which a program only goes on running shares that program's heading."""
@@ -121,9 +126,10 @@ class _Layout:
             for item in given
             if item.get("execution") == "server" or (not sent and items.call_id(item) in answered)
         }
-        final = not sent and not any(items.is_call(item) and id(item) not in hosted for item in given)
+        waits = sent or any(items.is_call(item) and id(item) not in hosted for item in given)
+        last_use = max((at for at, item in enumerate(given) if items.kind(item).endswith("_call")), default=-1)
         nest: _Nest = []
-        for item in given:
+        for at, item in enumerate(given):
             kind = items.kind(item)
             if kind == "program":
                 nest.append(self._program(item, sent))
@@ -134,7 +140,7 @@ class _Layout:
             elif items.is_call(item) and id(item) not in hosted:
                 nest += self._call(item, sent)
             else:
-                for entry in _simple(item, final):
+                for entry in _simple(item, final=not waits and at > last_use):
                     if sent and entry.kind not in ("User", "System", "Developer", "More tools", "Item"):
                         entry.note = "history"
                     nest.append(entry)
@@ -174,7 +180,7 @@ class _Layout:
         return [Entry("Other result", contents.result(item))]  # A second one, or one for a call that is not here.
 
 
-def _simple(item: Object, final: bool) -> Iterable[Entry]:
+def _simple(item: Object, *, final: bool) -> Iterable[Entry]:
     kind = items.kind(item)
     if kind == "message":
         return contents.message(item, final=final)
@@ -183,6 +189,15 @@ def _simple(item: Object, final: bool) -> Iterable[Entry]:
     if kind.startswith("clock_"):  # Its output is the time of the recording.
         return [Entry("Hosted call", "clock()")] if kind == "clock_call" else []
     return contents.hosted(item) if kind.endswith("_call") else [contents.other(item)]
+
+
+def _without_plain_polls(exchanges: Sequence[Exchange]) -> Iterator[Exchange]:
+    """Of a run of equal GET requests, such as for a file that is being indexed, only the last tells anything."""
+    for exchange, following in zip_longest(exchanges, exchanges[1:]):
+        request = exchange.request
+        polls = request.method == "GET" and not request.path.startswith("/responses") and exchange.response.status < 400
+        if not (polls and following and following.request == request):
+            yield exchange
 
 
 def _steps(conversation: Conversation) -> list[list[Turn]]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from harness._protocol.values import Json, dig
+from harness._protocol.values import Json, dig, objects
 from harness._transcript.entry import Entry
 
 COLUMNS = ("Turn", "Input", "Cached", "Output", "Reasoning")
@@ -21,7 +21,9 @@ def tokens(entries: list[Entry]) -> list[Spent]:
             conversation = f"{entry.title.split()[-1]}."
         for number, exchange in entry.turns.items():
             result = exchange.response.result
-            usage = result.get("usage") or dig((exchange.response.events or [None])[-2:][0], "usage")
+            # A streamed chat completion has its usage in the last chunk.
+            chunks = [] if result else objects(exchange.response.events)
+            usage = (chunks[-1] if chunks else result).get("usage")
             fetched_again = exchange.request.method == "GET" and str(result.get("id")) in counted
             if isinstance(usage, dict) and not fetched_again:
                 counted.add(str(result.get("id")))
