@@ -1,0 +1,1 @@
+"""Timings and sizes. Run them with scripts/benchmark."""

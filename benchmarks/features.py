@@ -1,0 +1,201 @@
+"""Times each feature in this process, at a small size and at ten times that."""
+
+import asyncio
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+import httpx2
+import openai
+import vcr
+
+from benchmarks.traffic import MODEL, Work, in_memory
+from harness import program, use_cassette
+from tests.deployment import Deployment
+from tests.stock import HANDLERS, ask, ask_async, units
+
+URL = "http://127.0.0.1:1/v1"
+
+
+def seconds(action, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def against(baseline, action, repeats):
+    """The least time of each, taken in turns so that both meet the same noise."""
+    return map(min, zip(*((seconds(baseline, 1), seconds(action, 1)) for _ in range(repeats)), strict=True))
+
+
+def ms(value):
+    return f"{value * 1000:,.1f} ms"
+
+
+def peak_megabytes(action):
+    tracemalloc.start()
+    action()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def record(work, path, recorder=None):
+    with Deployment(path.parent) as server, recorder or use_cassette(path, "all"):
+        server.queued += work.replies()
+        ask(openai.OpenAI(base_url=server.url, api_key="key"), MODEL, **work.settings)
+    return path
+
+
+def replay(path, settings, handlers=HANDLERS, **options):
+    with use_cassette(path, **options) as h:
+        ask(h.client, MODEL, handlers, **settings)
+    return h
+
+
+def replay_bytes(path, bodies):
+    """The harness alone: ready-made requests in, bytes out, and no SDK."""
+    with use_cassette(path), httpx2.Client() as client:
+        for body in bodies:
+            client.post(f"{URL}/responses", content=body, headers={"content-type": "application/json"})
+
+
+def scaling(scratch, seed, rounds):
+    works = {
+        "40 turns": Work(seed, turns=40),
+        "400 turns": Work(seed, turns=400),
+        "5,000 events": Work(seed, turns=1, stream=True, words=5000),
+        "50,000 events": Work(seed, turns=1, stream=True, words=50_000),
+        "2 MB image": Work(seed, image_bytes=2_000_000),
+        "20 MB image": Work(seed, image_bytes=20_000_000),
+    }
+    yield (
+        "Size",
+        "Bytes exchanged",
+        "SDK alone",
+        "Our replay, without the SDK",
+        "Per MB",
+        "Our peak memory",
+        "Transcript",
+    )
+    for name, work in works.items():
+        path, settings, replies = record(work, scratch / f"{name}.json"), work.settings, work.replies()
+        played = replay(path, settings)
+        bodies = [json.dumps(request, separators=(",", ":")).encode() for request in played.requests]
+        megabytes = (sum(map(len, bodies)) + sum(len(reply.content) for reply in replies)) / 1e6
+        floor = seconds(partial(ask, in_memory(replies), MODEL, **settings), 1)
+        own = seconds(partial(replay_bytes, path, bodies), rounds)
+        memory = peak_megabytes(partial(replay_bytes, path, bodies))
+        transcript = seconds(partial(getattr, played, "transcript"), rounds)
+        yield name, f"{megabytes:,.1f} MB", ms(floor), ms(own), ms(own / megabytes), f"{memory:,.1f} MB", ms(transcript)
+
+
+def added(scratch, seed, rounds):
+    yield "Feature", "Without", "With", "Added"
+
+    def row(name, baseline, action, repeats=20 * rounds, per=1):
+        without, with_it = against(baseline, action, repeats)
+        return name, ms(without / per), ms(with_it / per), ms((with_it - without) / per)
+
+    work = Work(seed)
+    path = record(work, scratch / "small.json")
+    plain = partial(replay, path, {})
+    yield row(
+        "Re-run of a small program, against replay",
+        plain,
+        partial(replay, path, {}, HANDLERS | {"get_inventory": units(5)}, rerun=True),
+    )
+    yield row("Transcript, against replay", plain, lambda: plain().transcript)
+
+    async def replay_async():
+        with use_cassette(path) as h:
+            await ask_async(h.async_client, MODEL)
+
+    floor = partial(in_memory, work.replies(), openai.AsyncOpenAI, httpx2.AsyncClient)
+    with asyncio.Runner() as runner:
+        yield row(
+            "Async replay, against the floor",
+            lambda: runner.run(ask_async(floor(), MODEL)),
+            lambda: runner.run(replay_async()),
+        )
+
+    for name, each, turns in (
+        ("3 turns", work, 3),
+        ("3 streamed turns", Work(seed, stream=True), 3),
+        ("40 turns", Work(seed, turns=40), 40),
+    ):
+        with Deployment(scratch) as server:
+            server.queued += each.replies() * 10 * rounds
+            live = partial(ask, openai.OpenAI(base_url=server.url, api_key="key"), MODEL, **each.settings)
+
+            def recording(live=live):
+                with use_cassette(scratch / "recorded.json", "all"):
+                    live()
+
+            yield row(f"Recording {name}, per turn", live, recording, 5 * rounds, turns)
+
+    for calls in (50, 500):
+        code = f'const {{available_units: n}} = await tools.get_inventory({{sku: "a"}}); for (let i = 0; i < n; i++) await tools.get_demand({{sku: "s" + i}}); // {calls}'
+        with Deployment(scratch) as server, use_cassette(scratch / "loop.json", "all"):
+            server.plays([program(code), "Done."])
+            ask(
+                openai.OpenAI(base_url=server.url, api_key="key"),
+                MODEL,
+                HANDLERS | {"get_inventory": units(1)},
+                stateful=True,
+            )
+        rerun = partial(
+            replay, scratch / "loop.json", {"stateful": True}, HANDLERS | {"get_inventory": units(calls)}, rerun=True
+        )
+        yield (
+            f"Re-run with {calls} sequential calls, per call, SDK included",
+            "",
+            ms(seconds(rerun, rounds) / calls),
+            "",
+        )
+
+
+def commands(scratch, seed, rounds):
+    def harness(*arguments):
+        done = partial(subprocess.run, [sys.executable, "-m", "harness", *map(str, arguments)], capture_output=True)
+        if done().returncode > (arguments[0] == "diff"):
+            raise SystemExit(done().stderr.decode())
+        return ms(seconds(done, rounds))
+
+    yield "Command", "3 turns", "400 turns"
+    pairs = [[record(Work(seed + n, turns=turns), scratch / f"{turns}-{n}.json") for n in (0, 1)] for turns in (0, 400)]
+    yield "harness show", *(harness("show", old) for old, _ in pairs)
+    yield "harness show --html", *(harness("show", old, "--html", scratch / "page.html") for old, _ in pairs)
+    yield "harness diff", *(harness("diff", *pair) for pair in pairs)
+    yield "harness check", *(harness("check", old) for old, _ in pairs)
+    (scratch / "many").mkdir()
+    for number in range(1000):
+        shutil.copy(pairs[0][0], scratch / "many" / f"{number}.json")
+    yield "harness check, 1,000 cassettes", harness("check", scratch / "many"), ""
+    sources = [scratch / f"{turns}.yaml" for turns in (0, 400)]
+    for turns, source in zip((0, 400), sources, strict=True):
+        record(Work(seed, turns=turns), source, vcr.use_cassette(source, record_mode="all"))
+    yield "harness import", *(harness("import", source, "--out", scratch / "imported") for source in sources)
+    yield (
+        "harness serve, per request, SDK included",
+        *(served(old, turns) for (old, _), turns in zip(pairs, (3, 400), strict=True)),
+    )
+
+
+def served(path, turns):
+    with subprocess.Popen(
+        [sys.executable, "-m", "harness", "serve", path], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            client = openai.OpenAI(base_url=server.stdout.readline().strip(), api_key="key")
+            return ms(seconds(partial(ask, client, MODEL), 1 + 60 // turns) / turns)
+        finally:
+            server.terminate()
