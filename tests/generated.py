@@ -88,4 +88,6 @@ def random_cassette(rng):
     raised = {"type": "builtins:ValueError", "message": rng.choice(SCALARS[-10:]), "attributes": random_object(rng)}
     outcomes = [{"returned": random_value(rng)}, {"returned": None, "awaited": True}, {"raised": raised}]
     runs = [{"name": "f", "arguments": random_object(rng), **each} for each in rng.sample(outcomes, rng.randrange(4))]
-    return Cassette(exchanges, "live", rng.choice([None, "3.0.0"]), tool_runs=runs, environment={"A": None, "B": "m"})
+    return Cassette(
+        exchanges, "live", rng.choice([None, "", "3.0.0"]), tool_runs=runs, environment={"A": None, "B": "m"}
+    )

@@ -29,7 +29,8 @@ def pack(cassette: Cassette) -> str:
         "settings": packer.settings.entries,
         "tool_runs": cassette.tool_runs,
     }
-    return _layout({key: value for key, value in document.items() if value or key == "exchanges"}) + "\n"
+    said = {key: value for key, value in document.items() if value not in (None, {}, []) or key == "exchanges"}
+    return _layout(said) + "\n"
 
 
 class _Table:
