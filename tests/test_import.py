@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import brotli
 import pytest
 
+from harness import use_cassette
 from harness._cassette import storage
 from tests.foreign import ANSWER, QUESTION, URL, harness, imported, interaction, refusal, run_import, vcr_yaml
 
@@ -216,3 +217,21 @@ def test_a_missing_decompressor_is_named(tmp_path, monkeypatch):
     content = with_body(brotli.compress(json.dumps(ANSWER).encode()), "br")
     monkeypatch.setitem(sys.modules, "brotli", None)
     assert "pip install brotli" in refusal(tmp_path, content)
+
+
+def test_tools_are_served_from_the_outputs_in_imported_requests(tmp_path):
+    call = {"type": "function_call", "call_id": "c", "name": "stock", "arguments": '{"sku":"a"}'}
+    output = {"type": "function_call_output", "call_id": "c", "output": '{"units": 42}'}
+    tool = {"type": "function", "name": "stock", "parameters": {"type": "object"}}
+    first = {**QUESTION, "tools": [tool]}
+    second = {**first, "input": [*first["input"], call, output]}
+    imported(tmp_path, vcr_yaml(interaction(URL, first, {**ANSWER, "output": [call]}), interaction(URL, second)))
+
+    def stock(sku) -> dict:
+        pytest.fail("The real handler ran.")
+
+    with use_cassette(tmp_path / "new" / "old.json") as run:
+        tools = run.tools({"stock": stock})
+        run.client.responses.create(**first)
+        assert tools["stock"](sku="a") == {"units": 42}
+        run.client.responses.create(**second)
