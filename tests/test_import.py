@@ -222,7 +222,7 @@ def test_a_missing_decompressor_is_named(tmp_path, monkeypatch):
 def test_tools_are_served_from_the_outputs_in_imported_requests(tmp_path):
     call = {"type": "function_call", "call_id": "c", "name": "stock", "arguments": '{"sku":"a"}'}
     output = {"type": "function_call_output", "call_id": "c", "output": '{"units": 42}'}
-    tool = {"type": "function", "name": "stock", "parameters": {"type": "object"}}
+    tool = {"type": "function", "name": "stock", "parameters": {"type": "object", "properties": {"sku": {}}}}
     first = {**QUESTION, "tools": [tool]}
     second = {**first, "input": [*first["input"], call, output]}
     imported(tmp_path, vcr_yaml(interaction(URL, first, {**ANSWER, "output": [call]}), interaction(URL, second)))

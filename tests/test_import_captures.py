@@ -93,8 +93,6 @@ def test_it_replays_request_for_request(converted, source, no_network):
         for original in interactions(source):
             request, expected = original["request"], original["response"]
             headers = {name: values[0] for name, values in request["headers"].items() if name == "content-type"}
-            if urlsplit(request["uri"]).hostname == "api.openai.com":
-                headers["x-stainless-lang"] = "python"  # The SDK sent this, and the recordings' filter removed it.
             response = client.request(request["method"], request["uri"], headers=headers, content=content_of(request))
             assert response.status_code == expected["status"]["code"]
             assert differences(meaning(response.content), meaning(content_of(expected))) == []
