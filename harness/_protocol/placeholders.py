@@ -1,12 +1,35 @@
 """The marks that stand where a secret was, and what they match."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 
 PLACEHOLDER = re.compile(r"<redacted-[\w-]+>")
 
 
 def placeholder(name: str) -> str:
-    return f"<redacted-{re.sub(r'[^A-Za-z0-9_]+', '-', name)}>"
+    return f"<redacted-{re.sub(r'[^A-Za-z0-9_]+', '-', name) or 'secret'}>"
+
+
+class Numbering:
+    """Gives each secret a placeholder of its own. Those of one name are numbered as they first appear."""
+
+    def __init__(self) -> None:
+        self._by_secret: dict[str, str] = {}
+        self._used: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def reserve(self, placeholders: Iterable[str]) -> None:
+        self._used.update(placeholders)
+
+    def placeholder(self, secret: str, name: str) -> str:
+        while secret not in self._by_secret:
+            self._counts[name] += 1
+            mark = placeholder(name if self._counts[name] == 1 else f"{name}-{self._counts[name]}")
+            if mark not in self._used:
+                self._used.add(mark)
+                self._by_secret[secret] = mark
+        return self._by_secret[secret]
 
 
 def fits(recorded: str, sent: str) -> bool:
@@ -14,26 +37,41 @@ def fits(recorded: str, sent: str) -> bool:
 
     A placeholder inside text stands for one word at most, so that it cannot hide a changed prompt.
     """
-    first, *rest = PLACEHOLDER.split(recorded)
-    if not rest:
+    if recorded == sent or "<redacted-" not in recorded:
         return recorded == sent
-    if not sent.startswith(first):
+    before, *rest = re.split(rf"""(["']?){PLACEHOLDER.pattern}\1""", recorded)
+    if not sent.startswith(before):
         return False
     # Every place where the text so far can end. A regular expression would backtrack without bound.
-    ends = {len(first)}
-    for literal in rest:
-        reached: set[int] = set()
-        searched = -1
-        for start in sorted(ends):
-            if start > searched:
-                word = _WORD.match(sent, start)
-                searched = word.end() if word else start
-                at = sent.find(literal, start, searched + len(literal))
-                while at >= 0:
-                    reached.add(at + len(literal))
-                    at = sent.find(literal, at + 1, searched + len(literal))
-        ends = reached
+    ends = {len(before)}
+    for quote, literal in zip(rest[::2], rest[1::2], strict=True):
+        # A missing value loses its quotes, in JSON and in Python.
+        missing = {at + 4 + len(literal) for at in ends if sent.startswith((f"null{literal}", f"None{literal}"), at)}
+        starts = sorted(at + len(quote) for at in ends if sent.startswith(quote, at))
+        ends = missing | _after_word(sent, starts, _word(before, literal), quote + literal)
+        before = literal
     return len(sent) in ends
 
 
-_WORD = re.compile(r"\S+")
+def _word(before: str, after: str) -> re.Pattern[str]:
+    """What a secret can be made of, in its place: ASCII without spaces, and nothing that would end its field."""
+    separators = ""
+    if re.search(r"[?&][\w.-]+=\Z", before[-80:]):
+        separators = "&#"
+    elif before.endswith("=") and (after.startswith(";") or re.search(r";[\w ]+=\Z", before[-80:])):
+        separators = ";"
+    return re.compile(rf'(?:(?!["\\{separators}])[!-~])*+')
+
+
+def _after_word(sent: str, starts: list[int], word: re.Pattern[str], literal: str) -> set[int]:
+    """Where the literal can end, if one word or none comes between a start and it."""
+    reached = set()
+    searched = -1
+    for start in starts:
+        if start > searched:
+            searched = found.end() if (found := word.match(sent, start)) else start
+            at = sent.find(literal, start, searched + len(literal))
+            while at >= 0:
+                reached.add(at + len(literal))
+                at = sent.find(literal, at + 1, searched + len(literal))
+    return reached
