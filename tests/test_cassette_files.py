@@ -238,3 +238,10 @@ def test_saving_through_a_link_keeps_the_link(path):
     storage.save(conversation(2), path)
     assert path.is_symlink()
     assert len(storage.load(path.parent / "shared" / "real.json").exchanges) == 2
+
+
+def test_event_without_a_type_does_not_inherit_one(tmp_path):
+    events = [{"type": "a"}, {"type": "a", "n": 1}, {"n": 2}, {"n": 3}, {"type": "a"}, {"type": None}, {}]
+    exchanges = [Exchange(Request("GET", "/responses/resp_1"), Response(events=events))]
+    storage.save(Cassette(exchanges, "script"), tmp_path / "cassette.json")
+    assert storage.load(tmp_path / "cassette.json").exchanges == exchanges

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import sys
 import zlib
 from datetime import UTC, datetime
 
@@ -211,12 +210,6 @@ BAD_FILES = {
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, kind):
     make, cause = BAD_FILES[kind]
     assert cause in refusal(tmp_path, make())
-
-
-def test_a_missing_decompressor_is_named(tmp_path, monkeypatch):
-    content = with_body(brotli.compress(json.dumps(ANSWER).encode()), "br")
-    monkeypatch.setitem(sys.modules, "brotli", None)
-    assert "pip install brotli" in refusal(tmp_path, content)
 
 
 def test_tools_are_served_from_the_outputs_in_imported_requests(tmp_path):

@@ -2,12 +2,13 @@
 
 import base64
 from collections import Counter
+from collections.abc import Callable
 
 from harness._cassette.cassette import Cassette
 from harness._cassette.schema import FORMAT, usual_headers
 from harness._protocol import items
 from harness._protocol.exchange import Event, Exchange, Response
-from harness._protocol.values import ByIdentity, Json, Object, compact, dig, without
+from harness._protocol.values import ByIdentity, Json, Object, compact, dig, sorted_json, without
 
 # What belongs to one request or response. The other fields are settings, which many share.
 _OWN_FIELDS = frozenset(
@@ -36,20 +37,21 @@ def pack(cassette: Cassette) -> str:
 class _Table:
     """Named objects. One that resembles an earlier one is stored as the difference."""
 
-    def __init__(self) -> None:
+    def __init__(self, identify: Callable[[Object], str] = compact) -> None:
+        self._identify = identify
         self.entries: dict[str, Object] = {}
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._base_of_family: dict[str, str] = {}
 
     def add(self, value: Object, label: str, family: str = "") -> str:
-        text = compact(value)
+        text = self._identify(value)
         if text not in self._names:
             self._counts[label] += 1
             name = self._names[text] = f"{label} {self._counts[label]}"
             if base := self._base_of_family.get(family):
                 change = {"$like": base, **_difference(self.entries[base], value)}
-                if len(compact(change)) < len(text) - 20:
+                if len(compact(change)) < len(compact(value)) - 20:
                     self.entries[name] = change
                     return name
             self.entries[name] = value
@@ -60,7 +62,8 @@ class _Table:
 
 class _Packer:
     def __init__(self) -> None:
-        self.items, self.tools, self.settings = _Table(), _Table(), _Table()
+        # The SDK sends an item back with its keys in another order.
+        self.items, self.tools, self.settings = _Table(sorted_json), _Table(), _Table()
         self._item_name = ByIdentity(self._add_item)
         self._tool_name = ByIdentity(self._add_tool)
         self._inputs: list[list[str]] = []
@@ -86,6 +89,7 @@ class _Packer:
             return {**stored, **self._body(response.body, "response", shares)}
         if not response.named_events:
             stored["named_events"] = False
+        self._item_name.each(response.output)  # So that the finished items are the whole ones, and their drafts differ.
         return {**stored, "events": self._events(response.events)}
 
     def _body(self, body: Json | bytes, role: str, shares: bool) -> Object:
@@ -127,7 +131,7 @@ class _Packer:
         stored: list[Event] = []
         last_of_type: dict[str, Object] = {}
         last_response: Object = {}
-        sequence, last_item_id = -1, None
+        sequence, last_item_id, last_kind = -1, None, None
         for event in events:
             if not isinstance(event, dict):
                 stored.append(event)
@@ -152,7 +156,10 @@ class _Packer:
             kind = event.get("type")
             if isinstance(kind, str):
                 change = {"type": kind, **_difference(last_of_type.get(kind, {}), fields)}
-                last_of_type[kind], fields = fields, change
+                last_of_type[kind], fields = fields, without(change, "type") if kind == last_kind else change
+            elif "type" not in event and isinstance(last_kind, str):
+                fields["$untyped"] = True
+            last_kind = kind
             stored.append(fields)
         return stored
 

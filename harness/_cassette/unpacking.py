@@ -120,17 +120,18 @@ class _Unpacker:
         events: list[Event] = []
         last_of_type: dict[str, Object] = {}
         last_response: Object = {}
-        sequence, last_item_id, before = -1, None, self._references
+        kind, sequence, last_item_id, before = None, -1, None, self._references
         for change in stored:
             if not isinstance(change, dict):
                 if len(change) != 2 or change[1] is None:
                     raise Malformed("an event is neither an object nor [name, data]")
                 events.append(change)
                 continue
-            kind = change.get("type")
+            kind = change.get("type", None if "$untyped" in change else kind)
             if isinstance(kind, str):
                 change = last_of_type[kind] = self._changed(last_of_type.get(kind, {}), change)
             event = dict(change)
+            event.pop("$untyped", None)
             if "$item" in event:
                 event["item"] = self._look_up("item", event.pop("$item"))
                 last_item_id = event["item"].get("id")

@@ -5,10 +5,15 @@ import io
 import sys
 import zlib
 from contextlib import suppress
-from importlib import import_module
-from typing import Any
+
+import brotli
 
 from harness._cassette.importing.limits import Allowance, Unconvertible
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
@@ -22,7 +27,6 @@ def decoded(content: bytes, encodings: str, allowance: Allowance) -> bytes:
         if encoding in ("gzip", "x-gzip") and content.startswith(GZIP_MAGIC):
             content = gunzipped(content, allowance)
         elif encoding == "zstd" and content.startswith(_ZSTD_MAGIC):
-            zstd = _library("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
             content = _read(zstd.open(io.BytesIO(content)), zstd.ZstdError, allowance)
         elif encoding == "deflate" and not is_text(content):
             content = _inflated(content, allowance)
@@ -65,7 +69,6 @@ def _inflated(content: bytes, allowance: Allowance) -> bytes:
 
 
 def _unbrotlied(content: bytes, allowance: Allowance) -> bytes:
-    brotli = _library("brotli")
     with suppress(brotli.error):
         decompressor = brotli.Decompressor()
         plain: bytes = decompressor.process(content, output_buffer_limit=allowance.left + 1)
@@ -73,10 +76,3 @@ def _unbrotlied(content: bytes, allowance: Allowance) -> bytes:
         if decompressor.is_finished():
             return plain
     return content
-
-
-def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise Unconvertible(f"a body is compressed, and reading it needs a library:  pip install {name}") from None
