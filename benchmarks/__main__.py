@@ -22,6 +22,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.tables) - TABLES.keys():
     parser.error(f"there is no table called {unknown.pop()}")
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 packages = ", ".join(f"{name} {version(name)}" for name in ("openai", "pytest", "vcrpy", "cassetter"))
 print(
     f"Seed {arguments.seed}; {os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}; {packages}"

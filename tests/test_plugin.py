@@ -309,3 +309,29 @@ def test_nothing_heavy_is_imported_until_it_is_needed(project):
     others = ("-p", "no:recording", "-p", "no:respx")
     project.spawn("-k", "light", *others).stdout.fnmatch_lines(["loaded [[][]]"])
     project.spawn(*others).stdout.re_match_lines([r"loaded \['openai', 'pydantic', 'vcr'\]"])
+
+
+@pytest.mark.parametrize("option", ["ignore_paths='input[*].output.at'", r"ignore_patterns=r'\d\d:00'"])
+def test_verify_leaves_out_what_the_test_ignores(project, deployment, option):
+    deployment.plays([{"call": "now"}, "Done."])
+    test = "def test_now(harness): run(harness, {{'now': lambda: {{'at': '{}:00'}}}})"
+    project.write(test.format(10))
+    project.record()
+    project.write(test.format(11))
+    project.run("--harness-record=verify").assert_outcomes(failed=1)
+    project.write(f"@pytest.mark.harness({option})\n{test.format(11)}")
+    project.run("--harness-record=verify").assert_outcomes(passed=1)
+
+
+def test_long_snapshot_difference_is_shown_whole(project, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+    test = """
+        def test_long(harness, transcript_snapshot):
+            harness.script("\\n".join(f"{} {{n}}" for n in range(7)))
+            run(harness)
+            assert harness.transcript == transcript_snapshot
+    """
+    project.write(test.format("old"))
+    project.run("--snapshot-update")
+    project.write(test.format("newer"))
+    project.run().stdout.fnmatch_lines(["*- transcript -*", "*old 0*", "*newer 0*"])

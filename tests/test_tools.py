@@ -239,3 +239,15 @@ def test_results_come_from_the_requests_where_no_handler_was_recorded(deployment
         run(h)
     with use_cassette(cassette) as h:
         assert run(h, h.tools(dict.fromkeys(HANDLERS, never))) == ANSWER
+
+
+@pytest.mark.parametrize("handler", [lambda sku: never(), lambda arguments: never()], ids=["by name", "as one object"])
+def test_results_come_from_the_requests_whatever_the_handlers_shape(deployment, cassette, handler):
+    tools = [{"type": "function", "name": "f", "parameters": {"type": "object"}}]
+    deployment.plays([{"call": "f", "arguments": {"sku": "a"}}, ANSWER])
+    with use_cassette(cassette, "all") as h:
+        run(h, {"f": units(1)}, tools=tools)
+    with use_cassette(cassette) as h:
+        f = h.tools({"f": handler})["f"]
+        by_name = "sku" in inspect.signature(handler).parameters
+        assert run(h, {"f": f if by_name else lambda **given: f(given)}, tools=tools) == ANSWER

@@ -90,6 +90,12 @@ class HarnessedTest:
         own = report.when == "call" and not self._reported and hasattr(report.longrepr, "addsection")
         if own and self.run.offline and (left := self.run.unfinished()) and str(left) not in report.longreprtext:
             report.longrepr.addsection("responses-harness", str(left))  # type: ignore[union-attr]
+        snapshot = getattr(self._item, "funcargs", {}).get("transcript_snapshot")
+        differs = snapshot and snapshot.executions and not snapshot.executions[snapshot.num_executions - 1].success
+        if own and differs and "Full output truncated" in report.longreprtext:
+            report.longrepr.addsection("transcript", "\n".join(snapshot.get_assert_diff()))  # type: ignore[union-attr]
+        if not self._reported and hasattr(report.longrepr, "addsection") and (missing := self.run.missing_settings()):
+            report.longrepr.addsection("responses-harness", missing)  # type: ignore[union-attr]
         redact = self.run.failures.current_redactor().text
         if (text := redact(report.longreprtext)) != report.longreprtext:
             report.longrepr = text

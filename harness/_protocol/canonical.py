@@ -4,16 +4,16 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 from harness._errors import UsageError
 from harness._protocol import items
-from harness._protocol.exchange import Exchange, Request
+from harness._protocol.exchange import Exchange, Request, Response
 from harness._protocol.placeholders import PLACEHOLDER
-from harness._protocol.values import ByIdentity, Json, Object, Path, dig, map_strings, objects, parsed, sorted_json
+from harness._protocol.values import ByIdentity, Json, Object, Path, compact, dig, map_strings, objects, parsed, sorted_json
 
 # Wraps JSON that travelled as text, so that it never equals the same value sent bare.
 AS_TEXT = "$text"
@@ -88,6 +88,7 @@ class Canon:
         self._known_settings: dict[tuple[object, ...], tuple[Part, Object]] = {}
         self._pruned: dict[tuple[Part, Path], Part] = {}
         self.item = ByIdentity(self._item)
+        self._as_item = ByIdentity(_as_item)
 
     def form(self, request: Request) -> Form:
         path, _, query = request.path.partition("?")
@@ -102,6 +103,16 @@ class Canon:
             parts = [self._prune(part, tuple(rest)) if index in ("*", at) else part for at, part in enumerate(parts)]
         previous = body.get("previous_response_id")
         return Form(request.method, path, previous and str(previous), self._settings(body), _in_batch_order(parts))
+
+    def without_ignored(self, exchange: Exchange) -> Exchange:
+        """An exchange as it reads once the ignored paths and patterns are taken out of its items."""
+        request, result = exchange.request, exchange.response.result
+        if not (request.creates_response and (self._patterns or self._item_paths)):
+            return exchange
+        sent = [self._as_item(part) for part in self.form(request).items]
+        output = [self._as_item(part) for part in self.item.each(exchange.response.output)]
+        response = Response(body={**result, "output": output}) if output else exchange.response
+        return replace(exchange, request=replace(request, body={**dict(request.body), "input": sent}), response=response)
 
     def _part(self, value: Json, source: Json, answers: str | None = None) -> Part:
         text = sorted_json(value)
@@ -163,6 +174,12 @@ class Canon:
         for pattern in self._patterns:
             text = pattern.sub(lambda found: "<ignored>" if found[0] else "", text)
         return text
+
+
+def _as_item(part: Part) -> Json:
+    if not isinstance(part.value, dict):
+        return part.value
+    return {key: compact(field[AS_TEXT]) if isinstance(field, dict) and AS_TEXT in field else field for key, field in part.value.items()}
 
 
 def _canonical_settings(source: Object) -> Object:

@@ -13,6 +13,8 @@ OUTPUT_TYPES = {
     "local_shell_call": "local_shell_call_output",
     "apply_patch_call": "apply_patch_call_output",
     "computer_call": "computer_call_output",
+    "video_metadata_call": "video_metadata_call_output",
+    "video_read_call": "video_read_call_output",
     "tool_search_call": "tool_search_output",
     "mcp_approval_request": "mcp_approval_response",
 }

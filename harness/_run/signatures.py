@@ -47,18 +47,15 @@ class Signature:
             whole = (
                 given[name][0] if own[name].kind is inspect.Parameter.VAR_POSITIONAL and given[name] else given[name]
             )
-            return (
-                whole
-                if tool.get("type") == "custom"
-                else parsed(whole)
-                if isinstance(parsed(whole), dict)
-                else NotImplemented
-            )
+            if tool.get("type") == "custom":
+                return whole
+            if isinstance(parsed(whole), dict):
+                return parsed(whole)  # The handler takes all its arguments as one object.
         takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in own.values())
         if not (takes_any or all(name in own for name in dig(tool, "parameters", "required") or ())):
             return NotImplemented
         # A parameter that only the handler has is one that the app fills in.
-        return {name: value for name, value in given.items() if name in properties or name not in own or not tool}
+        return {name: value for name, value in given.items() if name in properties or name not in own or not properties}
 
     def from_output(self, output: Json) -> Any:
         """What the handler must have returned for the app to send this."""
