@@ -28,7 +28,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         try:
             return (yield)
         except Exception as error:
-            explain_missing_variables(error)
+            explain_missing_variables(error, early_config)
             raise
 
 

@@ -1,36 +1,42 @@
 """Helps apps that build their client when they are imported, before any test has started."""
 
 import re
-from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from traceback import format_tb
 
 import pytest
 
 from harness._plugin.configuration import STAND_IN_ENV
 from harness._run import environment
 
-_MISSING_VARIABLE = re.compile(r"\b(?:AZURE_)?OPENAI_(?:API_KEY|ENDPOINT|API_VERSION|BASE_URL)\b|Missing credentials")
-_ADVICE = (
-    "responses-harness: to replay an app that reads its key or endpoint when it is imported, "
-    f"set the ini option  {STAND_IN_ENV} = true"
-)
+_MISSING_USUAL = re.compile("|".join([*environment.USUAL_VARIABLES, "Missing credentials"]), re.IGNORECASE)
+_MISSING_OTHER = re.compile(r"KeyError: '(\w*(?:OPENAI|AOAI|AZURE|HARNESS|MODEL|DEPLOYMENT|LLM)\w*)'")
+_IN_AZURE_IDENTITY = re.compile(r"azure[/\\]identity[/\\]")
 
 
-def stand_ins_for_imports(config: pytest.Config) -> AbstractContextManager[None]:
+@contextmanager
+def stand_ins_for_imports(config: pytest.Config) -> Iterator[None]:
     try:
         given, wanted = config.getini("harness_env"), config.getini(STAND_IN_ENV)
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(str(error)) from None
-    # A stand-in must not take the place of a setting that a live run leaves out on purpose, such as the key.
-    if not (given or wanted) or (config.known_args_namespace.harness_record != "none" and environment.can_go_live()):
-        return nullcontext()
-    return environment.filled_in(environment.stand_in_values({}, given) if wanted else environment.given_values(given))
+    with ExitStack() as stack:
+        # A stand-in must not take the place of a key that is left out on purpose, or that the app is about to load.
+        if not (_records(config) and (environment.can_go_live() or (config.rootpath / ".env").exists())):
+            usual = environment.stand_in_values({}, (), may_record=False) if wanted else {}
+            stack.enter_context(environment.filled_in(usual | environment.given_values(given)))
+        if wanted and not _records(config):
+            from harness._edges import azure
+
+            stack.enter_context(azure.standing_in())
+        yield
 
 
-def explain_missing_variables(error: BaseException) -> None:
+def explain_missing_variables(error: BaseException, config: pytest.Config) -> None:
     cause = getattr(error, "cause", None) or error
-    if _MISSING_VARIABLE.search(str(cause)):
-        cause.add_note(_ADVICE)
+    if advice := _advice(f"{type(cause).__name__}: {cause}", "".join(format_tb(cause.__traceback__)), config):
+        cause.add_note(advice)
 
 
 class Collecting:
@@ -40,9 +46,38 @@ class Collecting:
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        errors = [line for line in report.longreprtext.splitlines() if line.startswith("E ")] if report.failed else []
-        if any(map(_MISSING_VARIABLE.search, errors)):
-            report.longrepr = f"{report.longreprtext}\n\n{_ADVICE}"
+        if report.failed:
+            text = report.longreprtext
+            error = "\n".join(line for line in text.splitlines() if line.startswith("E "))
+            if advice := _advice(error, text, collector.config):
+                report.longrepr = f"{text}\n\n{advice}"
         return report
+
+
+def _records(config: pytest.Config) -> bool:
+    return bool(config.known_args_namespace.harness_record != "none")
+
+
+def _advice(error: str, traceback: str, config: pytest.Config) -> str | None:
+    """What to do about an import that failed for want of a setting."""
+    key = _MISSING_OTHER.search(error)
+    own = key[1] if key and key[1] not in environment.USUAL_VARIABLES else None
+    if not (own or _MISSING_USUAL.search(error) or _IN_AZURE_IDENTITY.search(traceback)):
+        return None
+    if _records(config):
+        return "responses-harness: recording needs the app's real settings. To check them:  harness doctor"
+    if own:
+        return (
+            f"responses-harness: to replay an app that reads {own} when it is imported, "
+            f"set the ini option  harness_env = {own}=VALUE  (for the usual keys and endpoints:  {STAND_IN_ENV} = true)"
+        )
+    if config.getini(STAND_IN_ENV):
+        return None
+    return (
+        "responses-harness: to replay an app that reads its key or endpoint, or signs in, when it is imported, "
+        f"set the ini option  {STAND_IN_ENV} = true"
+    )

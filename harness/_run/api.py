@@ -117,6 +117,7 @@ class Harness:
         self._run.script.extend(steps)
 
     def _deployment(self) -> Deployment:
+        self._run.variables.lent_client = True
         # Missing settings are reported at the first request, since the test may yet script its turns.
         return NOWHERE if self._run.offline else live_deployment() or NOWHERE
 
@@ -158,4 +159,6 @@ def use_cassette(path: str | os.PathLike[str] | None = None, record: str = "none
             outcome.add_note(f"The recording was kept. To use it all the same:  harness accept {shown(kept)}")
         if failure:
             raise failure from None
+        if missing := run.missing_settings():
+            outcome.add_note(missing)
         raise outcome

@@ -29,7 +29,7 @@ from harness._responders.player import Player
 from harness._responders.script import Script
 from harness._responders.service import SCRIPTED_MODEL, SCRIPTED_TIME, Service
 from harness._run import environment
-from harness._run.deployment import missing_settings
+from harness._run.deployment import missing_settings, not_ready, require_real
 from harness._run.failures import Failures
 from harness._run.opened import opened
 from harness._run.options import Options
@@ -59,6 +59,8 @@ class Run:
         self.scripted = self.named_after_test = False
         self.lent_cassette = False  # To a `use_cassette` block inside the test, which gives its own verdict.
         self.verifies = record == "verify"
+        self.variables = environment.Variables()
+        self._may_record = record != "none"
         self.in_teardown = False
         self.cleanups = ExitStack()
         records = record in ("all", "verify") or (record == "missing" and not self.uses_cassette)
@@ -144,8 +146,8 @@ class Run:
         __tracebackhide__ = True
         with self._lock, self.failures.catching():
             self.redactor.learn_request(url, headers.items())
-            if not self.offline and any(STAND_IN in text for text in (url, *headers.values())):
-                raise _not_ready_to_record()
+            if not self.offline:
+                require_real(url, headers)
 
     def read_past_the_end(self) -> Exception:
         return self.fail(self.messages.past_abandoned_stream())
@@ -171,8 +173,8 @@ class Run:
             request = self._read(method, url, headers, content)
             if self.verifies and not self.cassette.exchanges:
                 raise self.messages.missing("is to be verified against it")
-            if any(STAND_IN in text for text in (url, str(request.get("model")), *headers.values())):
-                raise _not_ready_to_record()
+            require_real(url, headers, request.get("model"))
+            self.variables.note_request(url, headers, request.get("model"))
             return self.recorder.begin(request, url, headers, teardown=self.in_teardown)
 
     def verdict(self) -> HarnessError | None:
@@ -181,6 +183,10 @@ class Run:
             if rule not in self.options.expect_rejection:
                 return self.failures.cleaned(failure)
         return self.failures.first
+
+    def missing_settings(self) -> str | None:
+        """The likely cause, where a test that was to record has failed before its first request."""
+        return None if self.offline or self.exchanges or environment.can_go_live() else not_ready(missing_settings())
 
     def unfinished(self) -> HarnessError | None:
         """What the test has left undone, now that it has ended."""
@@ -209,7 +215,7 @@ class Run:
             urlsplit(each.request.path).netloc for each in self.cassette.exchanges if "://" in each.request.path[:9]
         }
         self._router.record_hosts += [host.rpartition("@")[2].lower() for host in sorted(others)]
-        values = environment.stand_in_values(self.cassette.environment, self.options.env)
+        values = environment.stand_in_values(self.cassette.environment, self.options.env, may_record=self._may_record)
         self.cleanups.enter_context(environment.filled_in({environment.MODEL_VARIABLE: self.model, **values}))
 
     def _read(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
@@ -268,20 +274,7 @@ class Run:
     def _recording(self) -> Cassette:
         assert self.recorder is not None
         exchanges = in_fixed_order(*self.recorder.kept(), self._own_lane)
-        models = {str(each.request.get("model")) for each in exchanges if each.request.get("model")}
         recording = Cassette(exchanges, self.recorder.source, openai.__version__)
         recording.tool_runs = self.toolbox.runs_in_fixed_order()
-        recording.environment = environment.variables_to_remember(models)
+        recording.environment = self.variables.to_remember()
         return self.failures.current_redactor().cassette(recording)
-
-
-def _not_ready_to_record() -> UsageError:
-    if missing := missing_settings():
-        return UsageError(
-            "\n".join(["Recording needs settings that are missing\n", *(f"  {line}" for line in missing)])
-        )
-    return UsageError(
-        "A live request carries a stand-in key, token or endpoint, so it was not sent\n\n"
-        "  The app kept it from a test that was replayed. Give the client a token provider instead of a token, or\n"
-        "  record this test in a run of its own."
-    )
