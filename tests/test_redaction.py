@@ -341,6 +341,13 @@ def test_numbers_and_names_are_replaced_so_that_json_and_code_still_parse():
     assert program["code"] == 'let redacted_DB_PASSWORD = f("<redacted-custom>");'
 
 
+def test_the_ends_of_a_shortened_secret_go():
+    using = redactor(OPENAI_API_KEY=KEY)
+    mark = "<redacted-OPENAI_API_KEY>"
+    assert using.text(f"assert '{KEY[:12]}...{KEY[-13:]}' == ''") == f"assert '{mark}...{mark}' == ''"
+    assert using.text("Keys start sk-proj-... and so on...") == "Keys start sk-proj-... and so on..."
+
+
 def test_a_short_explicit_secret_goes_where_it_is_a_whole_value():
     using = redactor()
     using.learn("abc", "pin")

@@ -13,6 +13,8 @@ from harness._protocol.placeholders import PLACEHOLDER
 from harness._protocol.values import Json, compact, parsed
 
 SHORTEST = 4
+# Keys of one kind start alike, so it takes more of a head than of a tail to recognise one.
+_HEAD, _TAIL, _WINDOW = 9, 6, 256
 _DEFAULTS = word_set(
     "admin bearer changeme default demo dummy example fake guest local mongo mysql none null pass password postgres "
     "redis root secret test token true false user"
@@ -54,6 +56,8 @@ class KnownSecrets:
         self.vocabulary: set[str] = set()  # Keys, types and names, which a plain word must not displace.
         self.models: set[str] = set()
         self._by_value: dict[str, Secret] = {}
+        self._by_head: dict[str, Secret] = {}
+        self._by_tail: dict[str, Secret] = {}
         self._by_spelling: dict[str, tuple[Secret, bool]] = {}
 
     def add(self, secret: Secret) -> None:
@@ -66,6 +70,8 @@ class KnownSecrets:
         self._by_value[value] = secret
         if regex(r"[1-9][0-9]{0,30}").fullmatch(value):
             self.numbers[int(value)] = secret
+        if len(value) > _HEAD and not _has_ordinary_parts(secret):
+            self._by_head[value[:_HEAD]] = self._by_tail[value[-_TAIL:]] = secret
         for spelling, is_base64 in _spellings(value):
             if spelling not in self._by_spelling:
                 self._by_spelling[spelling] = secret, is_base64
@@ -96,16 +102,28 @@ class KnownSecrets:
                 run_end = regex(r"[A-Za-z0-9+/]*=*").match(text, end).end()  # type: ignore[union-attr]
                 yield Span(start, run_end, secret)
 
+    def shortened(self, text: str) -> Iterator[Span]:
+        """The ends of secrets beside an ellipsis, as pytest and pydantic leave them when they shorten a value."""
+        if not self._by_head or "..." not in text:
+            return
+        edges = [0, *(at for dots in regex(r"\.{3,}").finditer(text) for at in dots.span()), len(text)]
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            for at in range(max(start, end - _WINDOW), end - _HEAD + 1) if end < len(text) else ():
+                secret = self._by_head.get(text[at : at + _HEAD])
+                if secret and secret.value.startswith(text[at:end]) and not is_plain(text[at:end]):
+                    yield Span(at, end, secret)
+            for at in range(start + _TAIL, min(end, start + _WINDOW) + 1) if start else ():
+                secret = self._by_tail.get(text[at - _TAIL : at])
+                if secret and secret.value.endswith(text[start:at]) and not is_plain(text[start:at]):
+                    yield Span(start, at, secret)
+
     def cut_short(self, text: str) -> Iterator[Span]:
         """The beginnings of secrets that a text ends with."""
         for spelling, (secret, _) in self._by_spelling.items():
             window = max(len(text) - len(spelling), 0)
             for at in places(text[window:], spelling[:SHORTEST]):
                 tail = text[window + at :]
-                # `postgres` starts a URL, and `inventory` a host, but each is a word too.
-                is_word = is_plain(tail) and (
-                    secret.evidence == "identifier" or regex(r"://|=.*;").search(secret.value)
-                )
+                is_word = is_plain(tail) and _has_ordinary_parts(secret)
                 if spelling.startswith(tail) and not is_word and not self._is_ordinary(secret):
                     yield Span(window + at, len(text), secret)
 
@@ -121,6 +139,11 @@ class KnownSecrets:
         joiners, after = "_" if is_word else "", text[end : end + 1]
         continues = after and after.isascii() and (after.isalnum() or after in joiners)
         return starts_word(text, start, joiners) and not continues and not self._is_ordinary(secret)
+
+
+def _has_ordinary_parts(secret: Secret) -> bool:
+    """`postgres` starts a URL, and `inventory` a host, but neither is secret."""
+    return secret.evidence == "identifier" or "://" in secret.value or ("=" in secret.value and ";" in secret.value)
 
 
 @lru_cache(maxsize=256)

@@ -90,7 +90,8 @@ class Scanner:
         return _outside_placeholders(text, found)
 
     def _found(self, text: str, is_code: bool) -> list[Span]:
-        return merged([*self.spotted(text, is_code=is_code), *_outside_placeholders(text, self._known.find(text))])
+        known = [*self._known.find(text), *self._known.shortened(text)]
+        return merged([*self.spotted(text, is_code=is_code), *_outside_placeholders(text, known)])
 
     def _uncovered(self, text: str, found: list[Span], is_code: bool) -> list[Span]:
         mark = placeholder("secret")

@@ -174,6 +174,7 @@ class Sweep:
         self._searched += fresh
         if known.spellings:
             suspects += _holding(fresh, (at for at, _ in known.literals.find("\0".join(fresh))))
+            suspects += [text for text in fresh if text not in self._blobs and "..." in text]
         suspects += [*self._cut, *(known.whole_values.keys() & self._texts)]
         if known.whole_values:
             suspects += [text for text in fresh if any(f'"{value}' in text for value in known.whole_values)]
