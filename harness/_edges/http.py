@@ -73,6 +73,8 @@ def _intercepted_async(send: Callable[..., Any]) -> Callable[..., Any]:
             return library.with_ending(await library.play_async(transport, request), request, run)
         capture = run.record(request.method, str(request.url), request.headers, await request.aread())
         with sending(), library.noting_failure(capture):
+            # A client that tests share would otherwise pool the connection, and fail on the next test's event loop.
+            request.headers["connection"] = "close"
             live = await send(transport, request)
             live.request = request
             if capture.start_stream(live.status_code, live.headers.multi_items()):

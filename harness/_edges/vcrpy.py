@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from http.client import responses as reasons
@@ -35,6 +35,8 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
 
     def can_play_response_for(self, request: Any) -> bool:
         run = _claimant(request)
+        if run:
+            _serialise_body(request, run)
         vcrpy_records_for.set(run if run and not run.offline else None)
         return bool(run and run.offline)
 
@@ -50,7 +52,7 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
     def play_response(self, request: Any) -> dict[str, Any]:
         run = current()
         assert run is not None
-        response = run.replay(request.method, request.uri, _headers(request), _content(request, run))
+        response = run.replay(request.method, request.uri, _headers(request), request.body_bytes or b"")
         _last_played.set((request.method, response.status))
         headers = {name: [value] for name, value in response.headers.items()}
         if response.ending != "complete":
@@ -67,7 +69,7 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
             headers = [(name.lower(), value) for name, values in response["headers"].items() for value in values]
             content = response["body"].get("string", b"")
             content = decoded(content, dict(headers).get("content-encoding", ""), Allowance(len(content)))
-            capture = run.record(request.method, request.uri, _headers(request), _content(request, run))
+            capture = run.record(request.method, request.uri, _headers(request), request.body_bytes or b"")
             capture.whole(response["status"]["code"], headers, content)
 
     _append_filtered_request = append
@@ -110,12 +112,15 @@ def _headers(request: Any) -> dict[str, str]:
     return {name: value.decode("latin-1") if isinstance(value, bytes) else str(value) for name, value in values.items()}
 
 
-def _content(request: Any, run: Interceptor) -> bytes:
-    body = request.body if isinstance(request.body, list) else request.body_bytes
-    if body is None or isinstance(body, (bytes, bytearray, memoryview)):
-        return bytes(body or b"")
+def _serialise_body(request: Any, run: Interceptor) -> None:
+    """vcrpy passes on aiohttp's `json=` and `data=` as they are, and sending a form empties it."""
+    body = request.body
+    in_chunks = isinstance(body, list) and body and all(isinstance(each, bytes) for each in body)
+    if body is None or in_chunks or isinstance(body, (bytes, Iterator)):
+        return
     try:
-        return json.dumps(body, default=_as_json).encode()  # vcrpy passes on aiohttp's `json=` and `data=` as they are.
+        is_buffer = isinstance(body, (bytearray, memoryview))
+        request.body = bytes(body) if is_buffer else json.dumps(body, default=_as_json).encode()
     except TypeError as error:
         raise run.fail(UsageError(f"The body of a request to {request.host} cannot be recorded: {error}")) from None
 
