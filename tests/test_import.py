@@ -122,7 +122,7 @@ def test_the_deployment_is_relative_other_hosts_are_whole_and_sign_in_and_traces
     assert [exchange.request.path for exchange in cassette.exchanges] == [
         "/novelty?a=1&b=2",
         "/responses",
-        "https://gateway.test/weather",
+        "https://<redacted-host>/weather",
         "https://helpdesk.test/conversations/42",
         "https://other.test/v1/messages?beta=true",
         "/embeddings",

@@ -17,7 +17,7 @@ from tests.foreign import harness
 pytestmark = needs_captures
 each_source = pytest.mark.parametrize("source", captured("vcr/*.yaml"), ids=lambda path: path.stem)
 # The only places where these recordings hold anything secret.
-SECRET_FIELDS = {"authorization", "Authorization", "server_url"}
+SECRET_FIELDS = {"authorization", "headers"}
 
 
 @pytest.fixture(scope="module")
