@@ -18,7 +18,10 @@ ENTRA_SCOPE = "https://cognitiveservices.azure.com/.default"
 SIGN_IN = "Sign in with `az login`, or set AZURE_OPENAI_API_KEY."
 # The portal shows a resource's address bare, with the API's base path, or as the whole URL of one operation.
 _AZURE_API_PATH = re.compile(r"(/openai(/(v1|responses|deployments)(/.*)?)?)?/*$")
-_FORMS = {"AZURE_OPENAI_ENDPOINT": "https://NAME.openai.azure.com", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
+_FORMS = {
+    "AZURE_OPENAI_ENDPOINT": "https://<resource>.openai.azure.com",
+    "OPENAI_BASE_URL": "https://api.openai.com/v1",
+}
 _NO_DEPLOYMENT = (
     "AZURE_OPENAI_ENDPOINT for Azure (with AZURE_OPENAI_API_KEY, or else Entra ID),\n"
     "    or OPENAI_API_KEY (with OPENAI_BASE_URL, if it is not OpenAI's own)"
