@@ -24,9 +24,7 @@ if unknown := set(arguments.tables) - TABLES.keys():
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 packages = ", ".join(f"{name} {version(name)}" for name in ("openai", "pytest", "vcrpy", "cassetter"))
-print(
-    f"Seed {arguments.seed}; {os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}; {packages}"
-)
+print(f"Seed {arguments.seed}; {os.cpu_count()} cores; Python {platform.python_version()}; {packages}")
 for name in arguments.tables or TABLES:
     print()
     with tempfile.TemporaryDirectory() as scratch:

@@ -20,6 +20,8 @@ from tests.deployment import Deployment
 from tests.stock import HANDLERS, ask, ask_async, units
 
 URL = "http://127.0.0.1:1/v1"
+LOOP = """const stock = await tools.get_inventory({sku: "a"});
+for (let n = 0; n < stock.available_units; n++) await tools.get_demand({sku: "s" + n});"""
 
 
 def seconds(action, repeats):
@@ -143,9 +145,8 @@ def added(scratch, seed, rounds):
             yield row(f"Recording {name}, per turn", live, recording, 5 * rounds, turns)
 
     for calls in (50, 500):
-        code = f'const {{available_units: n}} = await tools.get_inventory({{sku: "a"}}); for (let i = 0; i < n; i++) await tools.get_demand({{sku: "s" + i}}); // {calls}'
         with Deployment(scratch) as server, use_cassette(scratch / "loop.json", "all"):
-            server.plays([program(code), "Done."])
+            server.plays([program(LOOP), "Done."])
             ask(
                 openai.OpenAI(base_url=server.url, api_key="key"),
                 MODEL,

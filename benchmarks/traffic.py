@@ -59,7 +59,11 @@ class _LifeSize(Composer):
 
     def _respelt(self, item):
         # An item that has only just been announced has a shorter blob.
-        return item | {key: self._sealed(len(item[key]) - 300 * (item is not self._whole.get(item["id"]))) for key in OPAQUE_FIELDS if key in item}
+        return item | {
+            key: self._sealed(len(item[key]) - 300 * (item is not self._whole.get(item["id"])))
+            for key in OPAQUE_FIELDS
+            if key in item
+        }
 
     def response(self, request, output, now, **fields):
         self._whole = {item["id"]: item for item in output}

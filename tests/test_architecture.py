@@ -3,7 +3,15 @@ from pathlib import Path
 
 import harness
 
-LAYERS = [{"_plugin", "_cli"}, {"_run"}, {"_edges"}, {"_responders", "_transcript"}, {"_programs"}, {"_cassette"}, {"_protocol"}]
+LAYERS = [
+    {"_plugin", "_cli"},
+    {"_run"},
+    {"_edges"},
+    {"_responders", "_transcript"},
+    {"_programs"},
+    {"_cassette"},
+    {"_protocol"},
+]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 
 

@@ -132,5 +132,5 @@ def test_unused_fault_fails(recorded):
 
 @pytest.mark.parametrize("arguments", [{"fault": "rate-limit"}, {"fault": "timeout", "turn": 0}])
 def test_wrong_fault_is_named(arguments):
-    with pytest.raises(UsageError, match="rate_limit|counts from 1"), use_cassette() as h:
+    with pytest.raises(UsageError, match=r"rate_limit|counts from 1"), use_cassette() as h:
         h.inject(**arguments)

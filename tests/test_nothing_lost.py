@@ -117,3 +117,12 @@ def test_damaged_cassette_is_one_failure_and_can_be_recorded_again(project, unch
     result.stdout.fnmatch_lines([f"cassettes/{CASSETTE} has a merge conflict."])
     project.record().assert_outcomes(passed=1)
     project.run().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_recording_that_fails_keeps_the_snapshot_that_it_never_reached(project, deployment, workers):
+    project.write(new("assert harness.transcript == transcript_snapshot", "harness, transcript_snapshot"))
+    project.record("--snapshot-update")
+    deployment.queued.append(Reply.json({"error": {"message": "Wrong key."}}, 401))
+    project.spawn("--harness-record=all", "--snapshot-update", "-n", workers).assert_outcomes(failed=1)
+    project.run().assert_outcomes(passed=1)

@@ -89,7 +89,7 @@ def test_script_is_strict_both_ways(turns, act, words):
 
 @pytest.mark.parametrize("step", [42, {"programme": "1"}, {"call": "f", "arguments": {"a": {1}}}])
 def test_bad_step_is_named(step):
-    with pytest.raises(UsageError, match="not a step|not JSON"), use_cassette() as h:
+    with pytest.raises(UsageError, match=r"not a step|not JSON"), use_cassette() as h:
         h.script(step)
 
 

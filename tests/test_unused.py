@@ -121,7 +121,7 @@ def test_the_summary_names_orphans_and_deletes_nothing(suite):
         (["-o", "python_classes=Nothing"], ORPHANS),
         (["tests/absent.py"], set()),
     ],
-    ids=str,
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
 def test_any_selection_deletes_only_orphans(suite, arguments, expected):
     (suite.root / "fail").touch()

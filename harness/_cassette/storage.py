@@ -13,7 +13,7 @@ from harness._cassette.packing import pack
 from harness._cassette.schema import FORMAT, CassetteFile
 from harness._cassette.unpacking import Malformed, unpack
 from harness._errors import CassetteError
-from harness._protocol.values import MAX_DEPTH, Json, dotted, too_deep, utf8
+from harness._protocol.values import MAX_DEPTH, Json, dotted, printable, too_deep, utf8
 
 MAX_BYTES = 256 * 2**20
 REJECTED_SUFFIX = ".rejected"
@@ -47,7 +47,7 @@ def parse(content: bytes, name: Path | str) -> Cassette:
         raise _error(name, *_TOO_DEEP) from None
     except ValueError as error:
         raise _error(name, *_why_not_json(content, error)) from None
-    if problem := _why_not_a_cassette(document):
+    if problem := _why_not_a_cassette(document, content):
         raise _error(name, *problem)
     try:
         return unpack(CassetteFile.model_validate(document), len(content))
@@ -87,18 +87,16 @@ def rejected_path(path: Path) -> Path:
 
 def shown(path: Path | str) -> str:
     """A path as the user would type it."""
-    if isinstance(path, Path) and path.is_absolute() and path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return _printable(str(path))
+    return _on_one_line(str(path).removeprefix(os.getcwd().rstrip(os.sep) + os.sep) if isinstance(path, Path) else path)
 
 
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+def _on_one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
 
 
 def _error(name: Path | str, cause: str, remedy: str) -> CassetteError:
     remedy = remedy.replace("FILE", shlex.quote(shown(name)))
-    return CassetteError(f"{shown(name)} {_printable(cause)}.\n\n  {remedy}")
+    return CassetteError(f"{shown(name)} {_on_one_line(cause)}.\n\n  {remedy}")
 
 
 def why_unfinished(content: bytes) -> tuple[str, str] | None:
@@ -141,7 +139,7 @@ def _why_invalid(error: ValidationError) -> str:
     return f"is damaged at {place[:200]}: {cause}"
 
 
-def _why_not_a_cassette(document: Json) -> tuple[str, str] | None:
+def _why_not_a_cassette(document: Json, content: bytes) -> tuple[str, str] | None:
     if not isinstance(document, dict) or "format" not in document:
         if isinstance(document, dict) and "interactions" in document:
             return "is a vcrpy or cassetter cassette", _IMPORT
@@ -151,4 +149,4 @@ def _why_not_a_cassette(document: Json) -> tuple[str, str] | None:
             f"has format {document['format']}, newer than the format {FORMAT} read here",
             "Upgrade responses-harness.",
         )
-    return _TOO_DEEP if too_deep(document) else None
+    return _TOO_DEEP if too_deep(document, content) else None

@@ -48,7 +48,10 @@ class _Unpacker:
             "tool": {name: self._unescaped(entry) for name, entry in self._whole(file.tools).items()},
             "settings": self._whole(file.settings),
         }
-        self._tool_lists = ByIdentity(lambda names: self._look_up_all("tool", names))
+        self._tool_lists = ByIdentity(self._tools_named)
+
+    def _tools_named(self, names: Json) -> list[Object]:
+        return self._look_up_all("tool", names)
 
     def _whole(self, table: dict[str, Object]) -> dict[str, Object]:
         whole = dict(table)

@@ -51,7 +51,7 @@ def _intercepted(send: Callable[..., Any]) -> Callable[..., Any]:
             return send(transport, request)
         library = _library_of(request)
         if run.offline:
-            return library.with_ending(library.play(transport, request), request, run)
+            return library.with_ending(library.play(transport, vcrpy.handed_over(request)), request, run)
         capture = run.record(request.method, str(request.url), request.headers, request.read())
         with sending(), library.noting_failure(capture):
             live = send(transport, request)
@@ -70,7 +70,7 @@ def _intercepted_async(send: Callable[..., Any]) -> Callable[..., Any]:
             return await send(transport, request)
         library = _library_of(request)
         if run.offline:
-            return library.with_ending(await library.play_async(transport, request), request, run)
+            return library.with_ending(await library.play_async(transport, vcrpy.handed_over(request)), request, run)
         capture = run.record(request.method, str(request.url), request.headers, await request.aread())
         with sending(), library.noting_failure(capture):
             # A client that tests share would otherwise pool the connection, and fail on the next test's event loop.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from http.client import responses as reasons
+from types import SimpleNamespace
 from typing import Any
 
 from vcr.cassette import Cassette
@@ -21,6 +22,7 @@ from harness._protocol.wire import write_body
 # Tells the transport how a response ends. The app never sees it.
 ENDING_HEADER = "x-harness-ending"
 _last_played: ContextVar[tuple[str, int]] = ContextVar("harness_last_played")
+_httpx_headers: ContextVar[Mapping[str, str]] = ContextVar("harness_httpx_headers")
 
 
 class _RunAsCassette(Cassette):  # type: ignore[misc]
@@ -29,6 +31,9 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
     def __init__(self) -> None:
         # The harness hooks httpx's network transports itself, to leave mocks alone and to pass streams on as they come.
         super().__init__("responses-harness", record_mode=RecordMode.ALL, skip_patchers=("httpx", "httpx2"))
+
+    def headers_of(self, request: Any) -> Mapping[str, str]:
+        return _headers(request)
 
     def filter_request(self, request: Any) -> Any:
         return request if _claimant(request) else None
@@ -52,7 +57,7 @@ class _RunAsCassette(Cassette):  # type: ignore[misc]
     def play_response(self, request: Any) -> dict[str, Any]:
         run = current()
         assert run is not None
-        response = run.replay(request.method, request.uri, _headers(request), request.body_bytes or b"")
+        response = run.replay(request.method, request.uri, self.headers_of(request), request.body_bytes or b"")
         _last_played.set((request.method, response.status))
         headers = {name: [value] for name, value in response.headers.items()}
         if response.ending != "complete":
@@ -79,8 +84,17 @@ class _AlreadyClaimed(_RunAsCassette):
     def can_play_response_for(self, request: Any) -> bool:
         return True
 
+    def headers_of(self, request: Any) -> Mapping[str, str]:
+        return _httpx_headers.get()
+
 
 _for_httpx = _AlreadyClaimed()
+
+
+def handed_over(request: Any) -> Any:
+    """An httpx request for a player. Its headers go round vcrpy, which is slow to copy them."""
+    _httpx_headers.set(request.headers)
+    return SimpleNamespace(method=request.method, url=request.url, headers={}, stream=request.stream)
 
 
 def httpx_player(httpx: Any) -> Callable[..., Any]:

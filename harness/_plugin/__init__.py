@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "harness(cassette_name, **options): record and replay this test's requests")
     settings = configuration.Settings(config)
     turns = TurnTaking(settings)
-    config.stash[_LIFECYCLE] = lifecycle = Lifecycle(settings, turns)
+    config.stash[_LIFECYCLE] = lifecycle = Lifecycle(config, settings, turns)
     for plugin in (Collecting(), turns, lifecycle, Summary(), UnusedCassettes(settings)):
         config.pluginmanager.register(plugin)
 

@@ -81,8 +81,9 @@ class HarnessedTest:
         self.failed |= report.failed and not only_a_snapshot
         self._skipped |= report.skipped and not only_a_snapshot
         if report.failed:
+            vars(report)["harness_failed"] = True
             self._improve(report)
-        if report.when == "teardown" and (self.run.exchanges or self._written):
+        if report.when == "teardown" and (self.run.exchanges or self._written or self._reported):
             vars(report)["harness"] = self._outcome()
 
     def _improve(self, report: pytest.TestReport) -> None:
@@ -96,13 +97,15 @@ class HarnessedTest:
             report.longrepr.addsection("transcript", "\n".join(snapshot.get_assert_diff()))  # type: ignore[union-attr]
         if not self._reported and hasattr(report.longrepr, "addsection") and (missing := self.run.missing_settings()):
             report.longrepr.addsection("responses-harness", missing)  # type: ignore[union-attr]
-        redact = self.run.failures.current_redactor().text
+        redact = self.run.failures.redacted
         if (text := redact(report.longreprtext)) != report.longreprtext:
             report.longrepr = text
         report.sections = [(title, redact(content)) for title, content in report.sections]
 
     def _outcome(self) -> dict[str, Any]:
         run = self.run
+        if run.recorder is None and self.failed:
+            return {"kind": "failed offline"}
         if run.recorder is None:
             origins = {exchange.origin for exchange in run.exchanges}
             computed = run.options.rerun and origins - {"recorded", "fault"}

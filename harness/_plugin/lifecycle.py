@@ -18,7 +18,8 @@ Hook = Generator[None, Any, Any]
 
 
 class Lifecycle:
-    def __init__(self, settings: Settings, turns: TurnTaking) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, turns: TurnTaking) -> None:
+        self._config = config
         self._settings = settings
         self._turns = turns
         self._users: dict[str, tuple[Path, str | None]] = {}
@@ -110,6 +111,12 @@ class Lifecycle:
             if test := item.stash.get(_TEST, None):
                 del item.stash[_TEST]  # pytest keeps every item to the end, and the run holds a whole cassette.
                 test.abandon()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # syrupy takes a snapshot that a failed test never reached for unused, and --snapshot-update would delete it.
+        if hasattr(report, "harness_failed") and (snapshots := getattr(self._config, "_syrupy", None)):
+            snapshots.ran_item(report.nodeid, "skipped")
 
     def _refuse_accidental_sharing(self, item: pytest.Item, cassette: Path) -> None:
         owner = None if named_cassette(item) else item.nodeid

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 INTERRUPTED = pytest.StashKey[list[dict[str, Any]]]()
-_KINDS = ("replayed", "re-run", "scripted", "recorded", "verified", "not saved")
+_KINDS = ("replayed", "re-run", "scripted", "failed offline", "recorded", "verified", "not saved")
 _MOST_LISTED = 20
 
 

@@ -5,15 +5,29 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from harness._errors import UsageError
 from harness._protocol import items
 from harness._protocol.exchange import Exchange, Request, Response
 from harness._protocol.placeholders import PLACEHOLDER
-from harness._protocol.values import ByIdentity, Json, Object, Path, compact, dig, map_strings, objects, parsed, sorted_json
+from harness._protocol.values import (
+    ByIdentity,
+    Json,
+    Object,
+    Path,
+    compact,
+    dig,
+    map_strings,
+    objects,
+    parsed,
+    sorted_json,
+    wire_json,
+    without,
+)
 
 # Wraps JSON that travelled as text, so that it never equals the same value sent bare.
 AS_TEXT = "$text"
@@ -36,6 +50,8 @@ _DEFAULTS_OF_A_TOOL: Object = {"allowed_callers": ["direct"], "defer_loading": F
 _DEFAULTS_OF_A_PART: Object = {"annotations": [], "logprobs": [], "detail": "auto"}
 _NULLABLE_IN_AN_ITEM = ("id", "status", "caller", "namespace", "phase", "content", "encrypted_content", "created_by")
 _NEVER_IGNORED = ("id", "call_id", "caller", "type", *items.OPAQUE_FIELDS)
+# 1.0 and 1 are one JSON number.
+_WHOLE_NUMBERS = json.JSONDecoder(parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
 _STEP = re.compile(r"\.?([^.\[\]]+)|\[(\d+|\*)\]")
 
 
@@ -95,8 +111,8 @@ class Canon:
         if query and (kept := [pair for pair in query.split("&") if pair != "stream=false"]):
             path = self._masked(f"{path}?{'&'.join(kept)}")
         body = request.body
-        if not isinstance(body, dict) or not path.startswith(("/responses", "/conversations")):
-            return Form(request.method, path, None, self._plain_body(body), ())
+        if not isinstance(body, dict) or not path.startswith("/responses"):
+            return Form(request.method, path, None, self._plain_body(body, path), ())
         sent = body.get("input")
         parts = self.item.each(sent if isinstance(sent, list) else request.items)
         for index, *rest in self._item_paths:
@@ -112,17 +128,21 @@ class Canon:
         sent = [self._as_item(part) for part in self.form(request).items]
         output = [self._as_item(part) for part in self.item.each(exchange.response.output)]
         response = Response(body={**result, "output": output}) if output else exchange.response
-        return replace(exchange, request=replace(request, body={**dict(request.body), "input": sent}), response=response)
+        return replace(
+            exchange, request=replace(request, body={**cast(Object, request.body), "input": sent}), response=response
+        )
 
-    def _part(self, value: Json, source: Json, answers: str | None = None) -> Part:
-        text = sorted_json(value)
+    def _part(self, value: Json, source: Json, answers: str | None = None, text: str = "") -> Part:
+        text = text or sorted_json(value)
         if text not in self._parts:
             self._parts[text] = Part(value, source, text, answers)
         return self._parts[text]
 
-    def _plain_body(self, body: Json | bytes) -> Part:
+    def _plain_body(self, body: Json | bytes, path: str) -> Part:
         if not isinstance(body, bytes):
-            kept = {key: body[key] for key in body if key != "user"} if isinstance(body, dict) else body
+            # Where a request only updates a stored object, its metadata is the point of it.
+            unseen = ("user",) if path.startswith(("/conversations/", "/vector_stores/")) else _UNSEEN_BY_THE_MODEL
+            kept = without(body, *unseen) if isinstance(body, dict) else body
             return self._part(self._without_ignored(kept), body)
         try:
             return self._part(self._masked(body.decode()), body)
@@ -134,7 +154,10 @@ class Canon:
         source = {k: v for k, v in body.items() if k != "previous_response_id" and not (listed and k == "input")}
         identity = (*source, *map(id, source.values()))
         if identity not in self._known_settings:
-            part = self._part(self._without_ignored(_canonical_settings(source)), source)
+            value, text = _canonical_settings(wire_json(source))
+            if self._patterns or self._settings_paths:
+                value, text = self._without_ignored(value), ""
+            part = self._part(value, source, text=text)
             self._known_settings[identity] = part, source
         return self._known_settings[identity][0]
 
@@ -179,11 +202,15 @@ class Canon:
 def _as_item(part: Part) -> Json:
     if not isinstance(part.value, dict):
         return part.value
-    return {key: compact(field[AS_TEXT]) if isinstance(field, dict) and AS_TEXT in field else field for key, field in part.value.items()}
+    return {
+        key: compact(field[AS_TEXT]) if isinstance(field, dict) and AS_TEXT in field else field
+        for key, field in part.value.items()
+    }
 
 
-def _canonical_settings(source: Object) -> Object:
-    settings = {key: value for key, value in source.items() if key not in _UNSEEN_BY_THE_MODEL}
+@lru_cache(maxsize=32)  # A suite sends the same tools in test after test.
+def _canonical_settings(source: bytes) -> tuple[Object, str]:
+    settings = without(_WHOLE_NUMBERS.decode(source.decode()), *_UNSEEN_BY_THE_MODEL)
     if isinstance(settings.get("tools"), list):
         settings["tools"] = [_without_defaults(tool, _DEFAULTS_OF_A_TOOL) for tool in settings["tools"]]
     if isinstance(settings.get("include"), list):
@@ -192,11 +219,8 @@ def _canonical_settings(source: Object) -> Object:
         settings["text"] = _without_defaults(settings["text"], {"format": {"type": "text"}})
     if isinstance(dig(settings, "conversation", "id"), str):
         settings["conversation"] = settings["conversation"]["id"]
-    # 1.0 and 1 are one JSON number.
-    settings = json.loads(
-        json.dumps(settings), parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n
-    )
-    return dict(_without_defaults(settings, _DEFAULT_SETTINGS))
+    settings = _without_defaults(settings, _DEFAULT_SETTINGS)
+    return settings, sorted_json(settings)
 
 
 def _without_defaults(value: Json, defaults: Object) -> Json:
@@ -220,6 +244,8 @@ def _canonical_content(content: list[Json], role: Json) -> Json:
 def _in_batch_order(parts: list[Part]) -> tuple[Part, ...]:
     """Sort each run of outputs by call, since the order in which tools finish is no difference."""
     answers = attrgetter("answers")
+    if b"\1\1" not in bytes(map(bool, map(answers, parts))):  # No two outputs are adjacent.
+        return tuple(parts)
     ordered: list[Part] = []
     for are_outputs, group in groupby(parts, lambda part: part.answers is not None):
         run = list(group)

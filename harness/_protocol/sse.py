@@ -3,7 +3,7 @@
 import re
 
 from harness._protocol.exchange import Event, Response
-from harness._protocol.values import compact, parsed, utf8
+from harness._protocol.values import parsed, utf8, wire_json
 
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
@@ -68,8 +68,8 @@ def write_events(response: Response) -> bytes:
     frames = []
     for event in response.events or ():
         if isinstance(event, dict):
-            name, data = _name_of(event, response.named_events), compact(event)
+            name, data = _name_of(event, response.named_events), wire_json(event)
         else:
-            name, data = event[0], (event[1] or "").replace("\n", "\ndata: ")
-        frames.append(f"data: {data}\n\n" if name is None else f"event: {name}\ndata: {data}\n\n")
-    return utf8("".join(frames))
+            name, data = event[0], utf8(event[1] or "").replace(b"\n", b"\ndata: ")
+        frames.append(b"data: %b\n\n" % data if name is None else b"event: %b\ndata: %b\n\n" % (utf8(name), data))
+    return b"".join(frames)

@@ -2,7 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any, Generic, TypeAlias, TypeVar
+from weakref import WeakMethod
+
+from pydantic_core import to_json
 
 Json: TypeAlias = Any
 Object: TypeAlias = dict[str, Any]
@@ -20,6 +24,14 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
+def wire_json(value: Json) -> bytes:
+    """Compact JSON for a response, several times faster than the standard library writes it."""
+    try:
+        return to_json(value)
+    except ValueError:
+        return utf8(compact(value))  # It holds half a surrogate pair.
+
+
 def parsed(text: Json) -> Json:
     """The value that JSON text stands for. Anything else comes back as it is."""
     if not isinstance(text, str):
@@ -31,7 +43,10 @@ def parsed(text: Json) -> Json:
     return text if len(text) > MAX_DEPTH and too_deep(value) else value
 
 
-def too_deep(value: Json) -> bool:
+def too_deep(value: Json, source: bytes | None = None) -> bool:
+    """The JSON that a value was read from spares the walk, where it has too few brackets."""
+    if source is not None and len(source) < 50_000 and source.count(b"[") + source.count(b"{") <= MAX_DEPTH:
+        return False
     level: list[Json] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         level = [
@@ -43,6 +58,13 @@ def too_deep(value: Json) -> bool:
         if not level:
             return False
     return True
+
+
+def printable(text: str) -> str:
+    """Text with an escape in place of each character that a terminal would act on, line ends aside."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
 
 
 def objects(value: Json) -> list[Object]:
@@ -88,16 +110,24 @@ class ByIdentity(Generic[T]):
     """Remembers a function's result for each object, so that resent history is worked on once."""
 
     def __init__(self, compute: Callable[[Json], T]) -> None:
-        self._compute = compute
+        # A method is held weakly. Its owner holds this, and a cycle would leave whole cassettes to the collector.
+        self._compute: Callable[[], Any] = WeakMethod(compute) if isinstance(compute, MethodType) else lambda: compute
         self._results: dict[int, T] = {}
         self._alive: list[Json] = []  # An id is unique only while its object lives.
 
     def __call__(self, value: Json) -> T:
         if id(value) not in self._results:
             self._alive.append(value)
-            self._results[id(value)] = self._compute(value)
+            self._results[id(value)] = self._compute()(value)
         return self._results[id(value)]
 
     def each(self, values: list[Json]) -> list[T]:
-        known = self._results
-        return [known[key] if (key := id(value)) in known else self(value) for value in values]
+        """What is new is usually at the end, so the rest is looked up without a step in Python for each."""
+        known = len(values)
+        while known and id(values[known - 1]) not in self._results:
+            known -= 1
+        try:
+            earlier = list(map(self._results.__getitem__, map(id, values[:known])))
+        except KeyError:
+            return list(map(self, values))
+        return earlier + list(map(self, values[known:]))

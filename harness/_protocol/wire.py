@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from harness._errors import UsageError
 from harness._protocol.exchange import Request, Response
 from harness._protocol.sse import EventReader, write_events
-from harness._protocol.values import MAX_DEPTH, Json, Object, compact, dig, too_deep, utf8
+from harness._protocol.values import MAX_DEPTH, Json, Object, dig, too_deep, utf8, wire_json
 
 RESPONSES_PATH = re.compile(
     r"/(?:responses(?:/[^/]+(?:/cancel|/input_items)?)?|conversations(?:/[^/]+(?:/items(?:/[^/]+)?)?)?)/?$"
@@ -82,7 +82,7 @@ def read_body(content: bytes) -> Json | bytes:
         value = json.loads(content)
     except (ValueError, RecursionError):
         return content or None
-    return value if isinstance(value, (dict, list)) and not too_deep(value) else content
+    return value if isinstance(value, (dict, list)) and not too_deep(value, content) else content
 
 
 def read_response(status: int, headers: Mapping[str, str], content: bytes) -> Response:
@@ -112,7 +112,7 @@ def write_body(response: Response) -> bytes:
         return write_events(response)
     if response.body is None or isinstance(response.body, bytes):
         return response.body or b""
-    return utf8(compact(response.body))
+    return wire_json(response.body)
 
 
 class _History(NamedTuple):
@@ -144,17 +144,18 @@ class RequestReader:
         if not (found := self._INPUT.search(content)):
             return None
         earlier = next((each for each in tuple(self._histories) if _continues(content, each.text)), None)
-        rest = "[" + content[len(earlier.text) + 1 if earlier else found.end() :].decode()
+        new = b"[" + content[len(earlier.text) + 1 if earlier else found.end() :]
+        rest = new.decode()
         added, end = self._decode(rest)
         if not added:
             return None
         tail = rest[end:].encode()
         others = b'%b"%b"]%b' % (content[: found.end()], self._MARK.encode(), tail)
         if others not in self._settings:
-            self._settings[others] = _checked(json.loads(others))
+            self._settings[others] = _checked(json.loads(others), others)
         if dig(self._settings[others], "input") != [self._MARK]:
             return None
-        items = (earlier.items if earlier else []) + _checked(added)
+        items = (earlier.items if earlier else []) + _checked(added, new)
         self._histories.appendleft(_History(content[: len(content) - len(tail) - 1], items))
         return {**self._settings[others], "input": items}
 
@@ -163,8 +164,8 @@ def _continues(content: bytes, history: bytes) -> bool:
     return content[len(history) : len(history) + 1] == b"," and content.startswith(history)
 
 
-def _checked(value: Json) -> Json:
-    if too_deep(value):
+def _checked(value: Json, source: bytes) -> Json:
+    if too_deep(value, source):
         raise UsageError(f"The request is nested more than {MAX_DEPTH} levels deep, which is the limit.")
     return value
 

@@ -21,6 +21,7 @@ from harness._responders.script import ScriptedTurn, Step, read_turn
 from harness._run.deployment import NOWHERE, Deployment, live_deployment
 from harness._run.options import RECORD_MODES, Options, require_known
 from harness._run.run import Run
+from harness._run.tools import Toolbox
 
 if TYPE_CHECKING:
     from harness._transcript.transcript import Transcript
@@ -31,6 +32,7 @@ class Harness:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._toolbox = Toolbox(run)
 
     def __repr__(self) -> str:
         return f"<Harness for {self._run.messages.cassette}>"
@@ -59,7 +61,7 @@ class Harness:
         A fake takes a handler's place in both. It is a function, a value to return or an exception to raise.
         """
         __tracebackhide__ = True
-        return self._run.toolbox.handlers(real, fakes)
+        return self._toolbox.handlers(real, fakes)
 
     def reply(self, *steps: Step) -> None:
         """Script what the model says the next time that the recording cannot tell."""

@@ -3,25 +3,30 @@
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from openai import OpenAIError
 
-from harness._cassette.redaction import Redactor
 from harness._cassette.storage import shown
 from harness._errors import CassetteError, HarnessError, Mismatch, UsageError
+from harness._protocol.values import Json, printable
+
+if TYPE_CHECKING:
+    from harness._cassette.redaction import Redactor
 
 _NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib"), "<")
 
 
 class Failures:
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, patterns: Sequence[str]) -> None:
         self.first: HarnessError | None = None
         self.sent_with: tuple[str, Mapping[str, str]] | None = None  # The latest URL and headers, which hold secrets.
-        self._redactor = redactor
+        self._patterns = patterns
+        self._redactor: Redactor | None = None
 
     def add(self, error: HarnessError) -> Exception:
         """Returns the exception to raise into the app."""
@@ -42,12 +47,17 @@ class Failures:
 
     def cleaned(self, error: HarnessError, place: str = "") -> HarnessError:
         """Without secrets, and without characters that a terminal would act on."""
-        text = self.current_redactor().text(str(error)) + place
-        safe = "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
-        return _kind_of(error)(safe)
+        return _kind_of(error)(printable(self.redacted(str(error)) + place))
 
-    def current_redactor(self) -> Redactor:
-        """The redactor, once it knows what the test has set or sent since it started."""
+    def redacted(self, value: Json) -> Json:
+        return self.current_redactor().value(value)
+
+    def current_redactor(self) -> "Redactor":
+        """The redactor, once it knows what the test has set or sent since. A replay that passes needs none."""
+        if self._redactor is None:
+            from harness._cassette.redaction import Redactor
+
+            self._redactor = Redactor(self._patterns)
         self._redactor.learn_environment(os.environ)
         if self.sent_with:
             self._redactor.learn_request(self.sent_with[0], self.sent_with[1].items())

@@ -1,10 +1,10 @@
 """Keeps what a live run sends and receives."""
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from harness._cassette.cassette import Source
-from harness._cassette.redaction import Redactor
 from harness._edges.guard import is_loopback
 from harness._edges.interceptor import lane
 from harness._errors import Mismatch
@@ -16,9 +16,12 @@ from harness._protocol.stand_in import SCRIPT_HEADER
 from harness._protocol.values import dig, objects
 from harness._responders.messages import Messages
 
+if TYPE_CHECKING:
+    from harness._cassette.redaction import Redactor
+
 
 class Recorder:
-    def __init__(self, redactor: Redactor, messages: Messages, rules: Collection[str]) -> None:
+    def __init__(self, redactor: "Redactor", messages: Messages, rules: Collection[str]) -> None:
         self._redactor = redactor
         self._messages = messages
         self._rules = [rule for rule in SILENT if rule in rules]

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,6 @@ import openai
 
 from harness._cassette import storage
 from harness._cassette.cassette import Cassette
-from harness._cassette.redaction import Redactor
 from harness._edges import vcrpy
 from harness._edges.activation import intercepting
 from harness._edges.interceptor import lane
@@ -21,6 +20,7 @@ from harness._protocol.canonical import Canon
 from harness._protocol.capture import Capture
 from harness._protocol.exchange import Continuity, Exchange, Request, Response
 from harness._protocol.stand_in import STAND_IN
+from harness._protocol.values import Object, sorted_json
 from harness._protocol.wire import RequestReader
 from harness._responders.faults import Fault
 from harness._responders.matching import Matcher
@@ -36,7 +36,6 @@ from harness._run.options import Options
 from harness._run.ordering import in_fixed_order
 from harness._run.recorder import Recorder
 from harness._run.routing import Router
-from harness._run.tools import Toolbox
 
 
 class Run:
@@ -48,11 +47,11 @@ class Run:
         self.options = options
         self.messages = messages
         self.rules = options.rules
-        self.redactor = Redactor(options.redact)
-        self.failures = Failures(self.redactor)
+        self.failures = Failures(options.redact)
         self.fail = self.failures.add
-        self.matcher = Matcher(lambda text: self.failures.current_redactor().text(text))
-        self.toolbox = Toolbox(self)
+        self.matcher = Matcher(self.failures.redacted)
+        self.tool_runs: list[Object] = []  # Of the real handlers, while recording.
+        self.last_checks: list[Callable[[], HarnessError | None]] = []
         self.script: Script = deque()
         self.faults: dict[int, deque[Fault]] = {}
         self.uses_cassette = path is not None and path.exists()
@@ -65,7 +64,7 @@ class Run:
         self.cleanups = ExitStack()
         records = record in ("all", "verify") or (record == "missing" and not self.uses_cassette)
         live = records and path is not None and not (options.rerun or options.expect_rejection)
-        self.recorder = Recorder(self.redactor, messages, self.rules) if live else None
+        self.recorder = Recorder(self.failures.current_redactor(), messages, self.rules) if live else None
         self._router = Router(options.record_hosts, options.allow_hosts)
         self._reader = RequestReader()
         self._lock = threading.RLock()
@@ -116,13 +115,9 @@ class Run:
     def exchanges(self) -> list[Exchange]:
         """What has happened so far, in the order in which it did."""
         with self._lock:
-            return (
-                self.recorder.kept()[0]
-                if self.recorder
-                else self._service.history.exchanges[:]
-                if self._service
-                else []
-            )
+            if self.recorder:
+                return self.recorder.kept()[0]
+            return self._service.history.exchanges[:] if self._service else []
 
     def exchanges_to_show(self) -> list[Exchange]:
         """The same on every machine and every run: in a fixed order, and without secrets."""
@@ -145,7 +140,7 @@ class Run:
     def check_credentials(self, url: str, headers: Mapping[str, str]) -> None:
         __tracebackhide__ = True
         with self._lock, self.failures.catching():
-            self.redactor.learn_request(url, headers.items())
+            self.failures.current_redactor().learn_request(url, headers.items())
             if not self.offline:
                 require_real(url, headers)
 
@@ -191,9 +186,8 @@ class Run:
     def unfinished(self) -> HarnessError | None:
         """What the test has left undone, now that it has ended."""
         with self._lock:
-            problem = self.toolbox.unknown_fake() or (
-                self._recording_problem() if self.recorder else self._replay_problem()
-            )
+            checks = *self.last_checks, self._recording_problem if self.recorder else self._replay_problem
+            problem = next(filter(None, (check() for check in checks)), None)
         return problem and self.failures.cleaned(problem)
 
     def keep(self, *, good: bool) -> Path | None:
@@ -225,12 +219,13 @@ class Run:
     def _stand_in(self) -> Service:
         if self._service is None:
             recorded = self.cassette.exchanges if self.uses_cassette else []
+            script = self.script
             canon = Canon(recorded, self.options.ignore_paths, self.options.ignore_patterns)
             self._service = Service(
                 Player(recorded, canon, self.matcher),
                 self.messages,
-                lambda value: self.failures.current_redactor().value(value),
-                lambda request, parent: self.script,
+                self.failures.redacted,
+                lambda request, parent: script,
                 has_cassette=self.uses_cassette,
                 rerun=self.options.rerun,
                 rules=self.rules,
@@ -263,9 +258,12 @@ class Run:
             from harness._transcript.comparison import compare
 
             recorded = [each for each in self.cassette.exchanges if each.teardown <= self.in_teardown]
-            comparison = compare(recorded, self._recording().exchanges)
+            canon = Canon((), self.options.ignore_paths, self.options.ignore_patterns)
+            comparison = compare(
+                *([*map(canon.without_ignored, each)] for each in (recorded, self._recording().exchanges))
+            )
             return self.messages.drifted(comparison.text(behaviour_only=True)) if comparison.behaviour_changed else None
-        if self.uses_cassette and not (self.exchanges or self.toolbox.runs):
+        if self.uses_cassette and not (self.exchanges or self.tool_runs):
             return Mismatch(
                 f"The test made no request, so {self.messages.cassette} was kept. Delete it if that is meant."
             )
@@ -275,6 +273,6 @@ class Run:
         assert self.recorder is not None
         exchanges = in_fixed_order(*self.recorder.kept(), self._own_lane)
         recording = Cassette(exchanges, self.recorder.source, openai.__version__)
-        recording.tool_runs = self.toolbox.runs_in_fixed_order()
+        recording.tool_runs = sorted(self.tool_runs, key=lambda run: (run["name"], sorted_json(run["arguments"])))
         recording.environment = self.variables.to_remember()
         return self.failures.current_redactor().cassette(recording)

@@ -3,28 +3,24 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness._errors import HarnessError, Mismatch, UsageError
 from harness._protocol import items
 from harness._protocol.schemas import schema_problem
-from harness._protocol.values import Json, Object, compact, parsed, sorted_json
+from harness._protocol.values import Json, Object, compact, parsed
 from harness._run.options import require_known
+from harness._run.run import Run
 from harness._run.signatures import Signature, as_json
 from harness._run.tool_results import RecordedResults
 from harness._run.tool_values import Unstorable, exception_from_json, exception_to_json, from_json, to_json
-
-if TYPE_CHECKING:
-    from harness._run.run import Run
 
 Handler = Callable[..., Any]
 
 
 class Toolbox:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
-        self.runs: list[Object] = []  # Of the real handlers, while recording.
-        self._unconfirmed_fakes: list[str] = []
 
     def handlers(
         self, real: Mapping[str, Handler] | Iterable[Handler] | None, fakes: Mapping[str, Any]
@@ -39,20 +35,17 @@ class Toolbox:
             if known := [*named, *self._declared_names()]:
                 require_known("tool to fake", name, known)
             else:
-                self._unconfirmed_fakes.append(name)
+                self.run.last_checks.append(functools.partial(self._unknown_fake, name))
         return {name: _Tool(self, name, named.get(name), fakes).handler() for name in {**named, **fakes}}
 
-    def unknown_fake(self) -> UsageError | None:
+    def _unknown_fake(self, name: str) -> UsageError | None:
         """A fake that came with no real handlers can only be checked against the requests."""
         try:
-            for name in self._unconfirmed_fakes if self.run.exchanges else ():
+            if self.run.exchanges:
                 require_known("tool to fake", name, self._declared_names())
         except UsageError as error:
             return error
         return None
-
-    def runs_in_fixed_order(self) -> list[Object]:
-        return sorted(self.runs, key=lambda run: (run["name"], sorted_json(run["arguments"])))
 
     def definition(self, name: str) -> Object:
         for exchange in reversed(self.run.exchanges or self._recorded_exchanges()):
@@ -135,7 +128,7 @@ class _Tool:
             raise self._run.fail(
                 UsageError(f"The result of {self._name} cannot be recorded: {problem}.\n\n  {advice}")
             ) from None
-        self._toolbox.runs.append(run | outcome | ({"awaited": True} if awaited else {}))
+        self._run.tool_runs.append(run | outcome | ({"awaited": True} if awaited else {}))
         return result
 
     def _faked(self, result: Any, tool: Object) -> Any:
@@ -185,7 +178,7 @@ class _Tool:
     def _no_result(self, arguments: Object) -> HarnessError:
         if not (self._run.uses_cassette or self._run.scripted):
             return self._run.messages.missing(f"called the tool {self._name}")
-        redact = self._run.failures.current_redactor().value
+        redact = self._run.failures.redacted
         recorded = [compact(each) for each in self._toolbox.recorded.arguments_of(self._name)]
         return self._run.messages.no_tool_result(self._name, compact(redact(arguments)), recorded)
 
@@ -193,7 +186,7 @@ class _Tool:
         __tracebackhide__ = True
         if value is not NotImplemented and (problem := schema_problem(value, tool.get(schema))):
             rule = "tool-arguments" if schema == "parameters" else "output-schema"
-            problem = self._run.failures.current_redactor().text(problem)
+            problem = self._run.failures.redacted(problem)
             raise self._run.fail(
                 self._run.messages.against_schema(f"The {what} of {self._name}", schema, problem, rule)
             )
