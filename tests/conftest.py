@@ -33,5 +33,6 @@ def cassette(tmp_path):
 
 
 @pytest.fixture
-def project(pytester):
+def project(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # syrupy would take the nested run for a worker.
     return Project(pytester)
