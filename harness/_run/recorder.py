@@ -13,7 +13,7 @@ from harness._protocol.conversation import Threads
 from harness._protocol.exchange import Exchange, Request
 from harness._protocol.rules import SILENT, Rulebook
 from harness._protocol.stand_in import SCRIPT_HEADER
-from harness._protocol.values import dig, objects
+from harness._protocol.usage import Meter
 from harness._responders.messages import Messages
 
 if TYPE_CHECKING:
@@ -70,19 +70,10 @@ class Recorder:
 
     @property
     def tokens(self) -> tuple[int, int]:
-        """Input and output tokens spent. A response that was fetched twice was paid for once."""
-        usages = {}
-        for capture in self._lanes:
-            response = capture.exchange.response
-            last = response.result or next((e for e in reversed(objects(response.events)) if e.get("usage")), {})
-            if isinstance(usage := dig(last, "usage"), dict):
-                fetched = capture.exchange.request.method == "GET" or capture.exchange.request.get("background")
-                usages[str(dig(last, "id")) if fetched or str(dig(last, "id")) not in usages else id(capture)] = usage
-        spent = (
-            sum(count for usage in usages.values() for key in keys if isinstance(count := usage.get(key), int))
-            for keys in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens"))
-        )
-        return next(spent), next(spent)
+        """Input and output tokens spent."""
+        meter = Meter()
+        spent = [usage for capture in self._lanes if (usage := meter.read(capture.exchange))]
+        return sum(usage.input for usage in spent), sum(usage.output for usage in spent)
 
     def _read_headers(self, headers: Headers) -> None:
         self._redactor.learn_response(headers)
