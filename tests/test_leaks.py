@@ -3,9 +3,13 @@
 import json
 import tempfile
 
+import httpx2
 import pytest
+from pydantic import AnyUrl
 
+from harness import Mismatch, use_cassette
 from tests.deployment import Reply
+from tests.stock import run
 
 # Built in pieces, so that no scanner takes this file for a leak.
 SECRETS = {
@@ -127,3 +131,52 @@ def test_users_own_pattern(project, deployment):
     assert "@example.com" not in (project.root / "cassettes/test_app/test_app.json").read_text()
     project.write("def test_app(harness): run(harness, prompt='Write to other@example.org please')")
     project.run().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("ending", ["assert False", "pytest.skip(secret)", "pytest.xfail(secret)", "pass"])
+def test_captured_output_and_reasons_hold_none(project, monkeypatch, ending):
+    monkeypatch.setenv("MY_TOKEN", SECRETS["QUERY"])
+    project.write(f"def test_app(harness):\n    print(secret := os.environ['MY_TOKEN'])\n    {ending}")
+    result = project.run("-rA", "--junitxml=report.xml", "-o", "junit_logging=all")
+    assert "MY_TOKEN" in (report := (project.root / "report.xml").read_text())
+    assert SECRETS["QUERY"] not in report + result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {1: 2, "password": SECRETS["QUERY"]},
+        [("password", SECRETS["QUERY"])],
+        b"\xff\npassword=" + SECRETS["QUERY"].encode(),
+        AnyUrl(f"postgres://app:{SECRETS['QUERY']}@db/app"),
+    ],
+    ids=lambda result: type(result).__name__,
+)
+def test_python_results_hold_none_and_still_replay(cassette, result):
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            returned = h.tools({"f": lambda: result})["f"]()
+    assert "<redacted-" in str(returned)
+    assert SECRETS["QUERY"] not in cassette.read_text()
+
+
+@pytest.mark.parametrize("broken", [lambda login: {}, lambda login: {"password": "ERROR"}])
+def test_placeholder_that_replay_handed_out_must_come_back(deployment, cassette, broken):
+    deployment.plays([{"call": "log_in"}, "Done."])
+    real = {"log_in": lambda: {"password": SECRETS["QUERY"]}}
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            run(h, h.tools(real))
+    with use_cassette(cassette) as h:
+        run(h, {"log_in": lambda: {"password": "another"}})
+    with pytest.raises(Mismatch, match="password"), use_cassette(cassette) as h:
+        log_in = h.tools(real)["log_in"]
+        run(h, {"log_in": lambda: broken(log_in())})
+
+
+def test_query_parameter_may_be_absent_where_there_is_no_secret(deployment, cassette):
+    deployment.queued.append(Reply.json({"sky": "clear"}))
+    for mode, secret in (("all", {"api_key": SECRETS["QUERY"]}), ("none", {})):
+        with use_cassette(cassette, mode, record_hosts=["127.0.0.1"]):
+            assert httpx2.get(f"{deployment.origin}/weather", params={**secret, "q": "Oslo"}).json() == {"sky": "clear"}
+    assert len(deployment.seen) == 1

@@ -224,3 +224,15 @@ def test_any_mix_of_harmless_rewrites_passes(cassette, deployment):
                 body["input"][5:] = rng.sample(body["input"][5:], len(body["input"][5:]))
                 last = post(h.client, body)
         assert last["output"][-1]["content"][0]["text"] == ANSWER
+
+
+def test_follow_up_to_the_other_of_two_identical_requests_says_why(cassette, deployment):
+    def ask_then(h, follow_up):
+        first = h.client.responses.create(model=h.model, input="Draft")
+        h.client.responses.create(model=h.model, input=follow_up, previous_response_id=first.id)
+
+    deployment.plays(["A draft.", "Changed."])
+    with use_cassette(cassette, "all") as h:
+        ask_then(h, "Shorter"), ask_then(h, "Longer")
+    with pytest.raises(Mismatch, match="one of several identical requests"), use_cassette(cassette) as h:
+        ask_then(h, "Longer")

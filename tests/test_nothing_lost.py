@@ -1,7 +1,10 @@
 """A cassette is replaced only by a good recording, and a paid recording is never thrown away."""
 
+import asyncio
 import errno
 import os
+import threading
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -9,7 +12,7 @@ from click.testing import CliRunner
 from harness import CassetteError, Mismatch, use_cassette
 from harness._cli import main
 from tests.deployment import Reply
-from tests.stock import run
+from tests.stock import TOOLS, run
 
 OLD = "def test_stock(harness): run(harness, prompt='Old')"
 CASSETTE = "test_app/test_stock.json"
@@ -126,3 +129,13 @@ def test_recording_that_fails_keeps_the_snapshot_that_it_never_reached(project, 
     deployment.queued.append(Reply.json({"error": {"message": "Wrong key."}}, 401))
     project.spawn("--harness-record=all", "--snapshot-update", "-n", workers).assert_outcomes(failed=1)
     project.run().assert_outcomes(passed=1)
+
+
+async def test_request_that_the_app_cancels_is_named_as_such(deployment, cassette):
+    with pytest.raises(Mismatch, match="The app gave up on request 1"), use_cassette(cassette, "all") as h:
+        arrived = threading.Event()
+        deployment.queued.append(lambda reply: (arrived.set(), time.sleep(0.3), reply)[-1])
+        request = asyncio.create_task(h.async_client.responses.create(model=h.model, input="Hi", tools=TOOLS))
+        await asyncio.to_thread(arrived.wait)
+        request.cancel()
+        await asyncio.wait([request])

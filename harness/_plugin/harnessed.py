@@ -82,12 +82,14 @@ class HarnessedTest:
         self._skipped |= report.skipped and not only_a_snapshot
         if report.failed:
             vars(report)["harness_failed"] = True
-            self._improve(report)
+            self._add_what_is_known(report)
+        if report.sections or not report.passed:
+            self._redact(report)
         if report.when == "teardown" and (self.run.exchanges or self._written or self._reported):
             vars(report)["harness"] = self._outcome()
 
-    def _improve(self, report: pytest.TestReport) -> None:
-        """Add what the harness knows to a failure of the test's own, and take any secrets out."""
+    def _add_what_is_known(self, report: pytest.TestReport) -> None:
+        """To a failure of the test's own."""
         own = report.when == "call" and not self._reported and hasattr(report.longrepr, "addsection")
         if own and self.run.offline and (left := self.run.unfinished()) and str(left) not in report.longreprtext:
             report.longrepr.addsection("responses-harness", str(left))  # type: ignore[union-attr]
@@ -97,8 +99,14 @@ class HarnessedTest:
             report.longrepr.addsection("transcript", "\n".join(snapshot.get_assert_diff()))  # type: ignore[union-attr]
         if not self._reported and hasattr(report.longrepr, "addsection") and (missing := self.run.missing_settings()):
             report.longrepr.addsection("responses-harness", missing)  # type: ignore[union-attr]
+
+    def _redact(self, report: pytest.TestReport) -> None:
         redact = self.run.failures.redacted
-        if (text := redact(report.longreprtext)) != report.longreprtext:
+        if hasattr(report, "wasxfail"):
+            report.wasxfail = redact(report.wasxfail)
+        if isinstance(report.longrepr, tuple):
+            report.longrepr = (*report.longrepr[:2], redact(report.longrepr[2]))
+        elif (text := redact(report.longreprtext)) != report.longreprtext:
             report.longrepr = text
         report.sections = [(title, redact(content)) for title, content in report.sections]
 

@@ -33,7 +33,7 @@ class Explainer:
         self._calls = calls
 
     def findings(self, recorded: Form, sent: Form) -> Iterator[Finding]:
-        if recorded.method != sent.method or not self._matcher.same_text(recorded.path, sent.path):
+        if recorded.method != sent.method or not self._matcher.same_path(recorded.path, sent.path):
             addresses = (f"{form.method} {form.path}" for form in (recorded, sent))
             yield Finding("It went to another endpoint", Difference((), *addresses))
             return
@@ -113,7 +113,7 @@ class Explainer:
         if owner := next((each for each in others if each.answers and each.value.get("output") == results.sent), None):
             yield Finding(f"{name} is {self._name(owner).replace('The', 'the', 1)}", results)
             return
-        for difference in self._matcher.differences(recorded.value, sent.value):
+        for difference in self._matcher.part_differences(recorded, sent):
             path = _plain(difference.path)
             is_result = bool(recorded.answers) and path[:1] == ("output",)
             if is_result or path[:1] == ("content",):

@@ -16,6 +16,11 @@ from harness._responders.messages import Messages
 from harness._responders.player import Player
 
 _MOST_LISTED = 3
+_IDENTICAL_REQUESTS = [
+    "",
+    "  It follows one of several identical requests, which are answered in the order in which they arrive.",
+    "  If they run at once, make each distinct, or send them one after another.",
+]
 
 
 class Judge:
@@ -61,7 +66,12 @@ class Judge:
         nearest = min((player.forms[at] for at in following or unplayed), key=lambda each: _distance(each, form))
         findings = [*explain.findings(nearest, form)]
         only_results = not rerun and all(finding.about_a_result for finding in findings)
-        return self._messages.different(number, explain.lines(findings), violations, only_results=only_results)
+        details = explain.lines(findings)
+        if (position := self._history.twin_position(parent)) is not None and player.forms.count(
+            player.forms[position]
+        ) > 1:
+            details += _IDENTICAL_REQUESTS
+        return self._messages.different(number, details, violations, only_results=only_results)
 
     def unplayed(self, positions: list[int]) -> Mismatch:
         explain = self.explainer()

@@ -91,6 +91,13 @@ class Messages:
     def broken_recording(self, title: str) -> Mismatch:
         return _message(title, [f"  {self.cassette} is unchanged."], [self._record_again])
 
+    def cancelled(self, number: int) -> Mismatch:
+        return _message(
+            f"The app gave up on request {number} before it was answered, so there is no response to record",
+            [f"  {self.cassette} is unchanged."],
+            [f"  Let it finish while recording. To test a slow request:  harness.inject('timeout', turn={number})"],
+        )
+
     def drifted(self, differences: str) -> Mismatch:
         return _message(
             f"The deployment no longer behaves as in {self.cassette}", [differences.rstrip()], [self._record_again]

@@ -58,7 +58,10 @@ class Recorder:
         return [capture.exchange for capture in kept], [self._lanes[capture] for capture in kept]
 
     def broken_connection(self) -> Mismatch | None:
+        unanswered = {id(capture.exchange) for capture in self._lanes if not capture.ended}
         for number, exchange in enumerate(self.kept()[0], 1):
+            if exchange.response.ending == "dropped" and id(exchange) in unanswered:
+                return self._messages.cancelled(number)
             if exchange.response.ending in ("timeout", "dropped"):
                 what = "timed out" if exchange.response.ending == "timeout" else "lost its connection"
                 return self._messages.broken_recording(f"Request {number} {what} while it was being recorded")

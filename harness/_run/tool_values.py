@@ -1,6 +1,5 @@
 """What a tool returned or raised, as JSON and back. A class that a cassette names is used only if it is loaded."""
 
-import base64
 import dataclasses
 import sys
 from collections import deque
@@ -15,6 +14,7 @@ from uuid import UUID
 from pydantic import AnyUrl, BaseModel, SecretStr, ValidationError
 from pydantic_core import PydanticCustomError
 
+from harness._protocol.placeholders import PLACEHOLDER
 from harness._protocol.values import Json, Object
 
 TYPE = "$type"
@@ -33,7 +33,12 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], Json], Callable[[Any], Any]]] = 
     "Path": (PurePath, str, Path),
     "URL": (AnyUrl, str, AnyUrl),
     "SecretStr": (SecretStr, str, SecretStr),
-    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    # As text, where the redactor can read it. Each byte that is not UTF-8 becomes half a surrogate pair.
+    "bytes": (
+        bytes,
+        lambda data: data.decode(errors="surrogateescape"),
+        lambda text: text.encode(errors="surrogateescape"),
+    ),
     "float": (float, str, float),  # NaN and the infinities, which JSON lacks.
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
@@ -81,6 +86,8 @@ def from_json(stored: Json, rebuild_classes: bool = True) -> Any:
     name, value = str(stored[TYPE]), from_json(stored.get("value"), rebuild_classes)
     try:
         if name in _SCALARS:
+            if name in ("URL", "UUID") and PLACEHOLDER.search(str(value)):
+                return value  # What is left after redaction is no longer one.
             return _SCALARS[name][2](value)
         if name == "dict" or name in _COLLECTIONS:
             return _COLLECTIONS.get(name, dict)(value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness._errors import HarnessError, Mismatch, UsageError
 from harness._protocol import items
+from harness._protocol.placeholders import PLACEHOLDER
 from harness._protocol.schemas import schema_problem
 from harness._protocol.values import Json, Object, compact, parsed
 from harness._run.options import require_known
@@ -153,6 +154,7 @@ class _Tool:
 
     def _rebuilt(self, stored: Object) -> Any:
         __tracebackhide__ = True
+        self._run.matcher.in_replayed_results.update(PLACEHOLDER.findall(compact(stored.get("returned"))))
         try:
             if not stored.get("raised"):
                 return self._returned(stored.get("returned"))

@@ -1,18 +1,12 @@
 """The mistakes that a request can make. docs/rules.md gives the evidence for each."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import replace
 
-from harness._protocol import items
-from harness._protocol.conversation import Threads, Turn
 from harness._protocol.exchange import Request
-from harness._protocol.rules.case import Case, Issued, Violation, rejection
+from harness._protocol.rules.case import Case, Issued, Violation
 from harness._protocol.rules.rejected import REJECTED
 from harness._protocol.rules.silent import SILENT
-from harness._protocol.schemas import schema_problem, strictness_problem
-from harness._protocol.values import Object, dig, objects, parsed
 
 __all__ = ["REJECTED", "RULES", "SILENT", "Rulebook", "Violation"]
 
