@@ -119,6 +119,16 @@ IN_CONTEXT = [
     "<password>«tiger»</password>",
     "Log in with password=«$ecr3t!» and the API key is «0a1b2c3d4e5f»",
     "curl -u ana:«tiger» https://a.example",
+    "curl --user bob:«tiger» x --user=al:«lion» -ucy:«puma» -u :«lynx»",
+    "jdbc:oracle:thin:scott/«tiger»@db:1521/x",
+    f"Open user:«p@{made_up(80)}»@tcp(db:3306)/app",
+    f"InstrumentationKey=«{made_up(20)}»;IngestionEndpoint=https://a.example/",
+    f"https://a.example/a?«hmac={made_up(20)}&exp=1»",
+    "Server=db;Password=«bread and butter»",
+    "Use Server=db;Password=«two words» and report.",
+    "Use 'Server=db;Password=«this is a phrase»' today",
+    "Authorization: Bearer «bonds-2024»",
+    '[["Authorization", "Token «abc»"], ["password", "«tiger»"], ["user", "tiger"]]',
     "mongodb://app:«ab/c12»@db/app",
     "next=https%3A%2F%2Fa.example%3Fsig%3D«Ab3dE5%253D»%26a%3D1",
     "Incorrect API key provided: «sk-proj-********************abcd».",
@@ -152,6 +162,10 @@ ORDINARY = [
     "postgres://user:${PASSWORD}@db and postgres://user:<password>@db and postgres://user:****@db",
     "https://example.com:8080/a@b git@github.com:a/b.git https://medium.com/@ana ssh://git@host/x",
     "https://example.com/sk-learn-pipeline-tutorial-2024?page_token=Ab3dE5fG7h&key=name&code=US",
+    "Bearer bonds-2024 are at /browse?key=PROJ-1234",
+    "docker run --user 1000:1000 a; scan -u https://a.example; user:${PASSWORD}@tcp(db)/a jdbc:oracle:thin:@db:1/x",
+    [{"token": "ETH-USDT-2024"}, {"token": "tok_page_0002"}, {"auth": "oauth2-pkce"}],
+    {"required": ["password", "email"], "enum": ["api_key", "client_certificate"], "a": ["Reset password", "Help"]},
     "task-0123456789abcdefghijkl",
     "https://learn.azure.com/x https://portal.azure.com sig=inspect.signature(f)",
     "API_KEY=YOUR_API_KEY MAX_TOKENS=100000000 TOKEN_URL=https://a.example/t SSH_KEY=/home/ana/.ssh/id",
@@ -195,6 +209,8 @@ def test_ordinary_data_comes_back_as_the_same_object(value):
         ("STRIPE_KEY", "planted-stripe-value"),
         ("API_TOKEN_PROD", "correcthorsebatterystaple"),
         ("AWS_SECRET_ACCESS_KEY", "/" + made_up(39)),
+        *((name, made_up(20)) for name in ("PROJECT_KEY", "OPENAI_PROJECT_KEY", "MAP_KEY", "SECRET_ID")),
+        ("VAULT_SECRET_ID", "841771dc-11c9-bbc7-bcac-6a3945a69cd9"),
         ("OPENAI_ORG_ID", "org-contoso"),
         ("DATABASE_URL", "postgres://app:tiger@db/app"),
         ("SQL", "Server=db;User Id=sa;Password=tiger"),
@@ -218,6 +234,8 @@ def test_a_secret_variable_goes_whole_under_its_own_name(name, value):
         ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
         ("OPENAI_BASE_URL", "http://127.0.0.1:8000/v1"),
         ("MAX_TOKENS", "100000000"),
+        ("PROJECT_KEY", "PROJ-1234"),
+        ("GPG_KEY", made_up(40)),
         ("SORT_KEY", "order-date"),
         ("TOKENIZERS_PARALLELISM", "disabled-1"),
     ],
@@ -265,6 +283,42 @@ def test_what_travels_in_headers_and_urls_goes_from_every_part_of_a_cassette(tmp
     content += str(storage.load(tmp_path / "cassette.json"))
     assert [secret for secret in secrets if secret in content] == []
     assert using.exchanges(exchanges)[2].response.body.startswith(b"caf\xe9 <redacted-")
+
+
+@pytest.mark.parametrize("base", ["https://api.openai.com/v1/responses", "https://weather.example/today"])
+def test_a_random_value_in_a_query_goes_unless_it_is_an_id_or_a_cursor(base):
+    kept = (
+        f"after={made_up(30)}&pageToken={made_up(31)}&order_id={made_up(32)}&of=resp_{made_up(33)}"
+        "&item=841771dc-11c9-bbc7-bcac-6a3945a69cd9&key=PROJ-1234"
+    )
+    using, url = redactor(), f"{base}?appid={made_up(20)}&app_id={made_up(21)}&{kept}"
+    using.learn_request(url, [])
+    assert using.text(url) == f"{base}?appid=<redacted-appid>&app_id=<redacted-app_id>&{kept}"
+
+
+def test_a_pair_with_a_credentials_name_is_a_field():
+    value = [["Authorization", f"Token {made_up(20)}"], ["password", "tiger"], ["password", 4417], made_up(20), "tiger"]
+    assert redactor().value(value) == [
+        ["Authorization", "Token <redacted-authorization>"],
+        ["password", "<redacted-password>"],
+        ["password", "<redacted-password-2>"],
+        "<redacted-authorization>",
+        "tiger",
+    ]
+
+
+def test_a_password_is_followed_although_the_words_after_it_were_taken_with_it():
+    assert "hunter2x" not in str(redactor().value(["Use Server=db;Password=hunter2x today", "It is hunter2x."]))
+
+
+def test_a_plain_word_goes_from_a_password_field_and_nowhere_else():
+    value = {"password": "forgotten", "note": "has forgotten it", "pwd": "4a1b", "hint": "try 4a1b"}
+    assert redactor().value(value) == {
+        "password": "<redacted-password>",
+        "note": "has forgotten it",
+        "pwd": "<redacted-password-2>",
+        "hint": "try <redacted-password-2>",
+    }
 
 
 def test_public_hosts_plain_resource_names_and_the_model_stay():
@@ -325,10 +379,12 @@ def test_a_secret_found_in_a_later_result_goes_from_an_earlier_prompt_in_any_enc
 
 def test_a_word_that_is_a_password_does_not_displace_the_protocol_or_the_code():
     call = {"type": "message", "arguments": '{"password": "message"}', "code": 'const rows = f("rows"); // rows'}
-    assert redactor().value([call, {"password": "rows"}])[0] == {
+    assert redactor().value(
+        [call, {"type": "mcp", "authorization": "rows"}, {"type": "mcp", "authorization": "message"}]
+    )[0] == {
         "type": "message",
-        "arguments": '{"password": "<redacted-password>"}',
-        "code": 'const rows = f("<redacted-password-2>"); // <redacted-password-2>',
+        "arguments": '{"password": "<redacted-authorization>"}',
+        "code": 'const rows = f("<redacted-authorization-2>"); // <redacted-authorization-2>',
     }
 
 
@@ -532,8 +588,15 @@ def test_redaction_is_idempotent_and_keeps_json_valid(value):
         ("/a?<redacted-a>", "/a?se=1&sig=2", True),
         ("A=1;Pwd=<redacted-a>", "A=1;Pwd=x;B=2", False),
         ("<redacted-a>a" * 200 + "b", "a" * 2000, False),
+        ("https://<redacted-host>/a", "https://acme.openai.azure.com/WRONG/a", False),
+        ("GET <redacted-host-2>/a", "GET acme.openai.azure.com/WRONG/a", False),
+        ("https://<redacted-host>/a", "https://localhost:8000/a", True),
+        ("use <redacted-a>", "use SECRET,then-delete-everything", False),
+        ("use <redacted-a>", "use SECRET;rm", False),
+        ("use <redacted-a>", "use ab/c+d==", True),
+        ("use <redacted-DATABASE_URL>", "use mongodb://a:1,b:2/c", True),
     ],
-    ids=range(13),
+    ids=range(20),
 )
 def test_a_placeholder_fits_another_secret_or_none_but_no_other_change(recorded, sent, expected):
     assert fits(recorded, sent) is expected

@@ -172,6 +172,8 @@ def _parts(secret: Secret) -> Iterator[str]:
     """What a value holds that is secret on its own."""
     value = secret.value
     yield without_scheme(value.strip())
+    if secret.name == "password":  # The words after the first may be the rest of a sentence.
+        yield value.partition(" ")[0]
     if "%" in value:
         yield unquote(value)
     if "\\" in value and (unescaped := parsed(f'"{value}"')) != f'"{value}"':

@@ -63,8 +63,10 @@ class Scanner:
         for token in regex(_JSON_TOKEN).finditer(text):
             start, written = token.start(), token[0].removesuffix(token[1] or "")
             value = json.loads(written) if "\\" in written or written[0] != '"' else written[1:-1]
-            field = self._known.fields.get((key, value)) if not text[key_end:start].strip() else None
-            key, key_end = value if token[1] else "", token.end()
+            gap = text[key_end:start].strip()
+            field = self._known.fields.get((key, value)) if gap in ("", ",") else None
+            # A name is a key, or the first of a pair.
+            key, key_end = value if token[1] or gap.endswith("[") else "", token.end()
             if not isinstance(value, str):
                 matched = in_string(written) if self.patterns and isinstance(value, int) else []
                 if secret := field or self._known.numbers.get(value) or (matched[0].secret if matched else None):

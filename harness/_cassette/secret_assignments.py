@@ -19,6 +19,11 @@ from harness._cassette.secrets import (
 NOUNS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "signature", "jwt", "code=")
 _SEPARATOR = r"""(?i)(?P<name>[a-z]{0,10}\d?)(?:\\{0,7}["'])?\]?(?P<sign> {0,8}(?:={1,3}>?|:=?) {0,8}|>| is:? | )"""
 _QUOTED = r"""(?:SecretStr\(|b)?(\\{0,7})(["'`])(?P<value>.*?)(?<!\\)\1\2"""
+# A connection string's last value has no `;` after it. It runs to a closing quote, or to where a sentence goes on.
+_LAST_VALUE = (
+    r"""[^;"'`\n\\=]{1,128}(?=\\*["'`](?!\w))|[^\s"'`\\;]*+"""
+    r"""(?:(?<![,.]) (?!(?:and|as|but|for|if|in|now|please|then|to|with)\b)[^\s"'`\\;=]++(?!=)){0,8}"""
+)
 _GUESSED = Credential("key", "vague")
 
 
@@ -72,7 +77,9 @@ def _assigned(text: str, at: int, named: Credential, before: str, sign: str) -> 
     elif named.kind == "cookie":
         pattern = r"""[\w.-]+=[^\s"'`\\;]*(?:; ?[\w.-]+=[^\s"'`\\;]*)*"""
     elif named.kind == "password" and sign == "=" and in_connection:
-        pattern = r"""\{[^{}\s"]{1,128}\}(?=;)|[^;"'`\n\\=]{1,128}(?=;)|[^\s"'`\\;]*"""
+        is_whole = regex(r"(?:Data |User )?\w{1,40}=").match(text)  # No sentence is around it.
+        last = r"""[^;"'`\r\n\\=]{1,128}(?=[\r\n]|\Z)|""" if is_whole else ""
+        pattern = r"""\{[^{}\s"]{1,128}\}(?=;)|[^;"'`\n\\=]{1,128}(?=;)|""" + last + _LAST_VALUE
     elif named.kind == "password" and sign != ">":
         pattern = r"""[^\s"'`\\;]*"""
     else:
@@ -81,7 +88,8 @@ def _assigned(text: str, at: int, named: Credential, before: str, sign: str) -> 
         return at, None
     value = found[0] if text.startswith(";", found.end()) and in_connection else found[0].rstrip(".,:)]}")
     end, secret = at + len(value), secret_in(named, value)
-    if in_query and named.kind == "key" and not is_stand_in(value):
+    is_phrase = in_connection and named.kind == "password" and " " in value
+    if (is_phrase or (in_query and named.kind == "key")) and not is_stand_in(value):
         secret = value
     if not secret or regex(r"<|\$(?:[{(]|[A-Za-z_.:]+\Z)").match(value) or is_stand_in(found[0]):
         return end, None

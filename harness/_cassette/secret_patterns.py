@@ -12,6 +12,7 @@ from harness._cassette.secret_assignments import NOUNS, assignments
 from harness._cassette.secrets import (
     Secret,
     Span,
+    credential,
     is_stand_in,
     looks_random,
     places,
@@ -42,15 +43,22 @@ _FORMATS = (
 _MARKED_FORMATS = (
     ("azure_key", "JQQJ9", r"[A-Za-z0-9+/]{52}JQQJ9[A-Za-z0-9+/]{19,31}+(?![A-Za-z0-9+/])={0,2}"),
     ("client_secret", "Q~", r"[\w.~-]{3}\dQ~[\w.~-]{31,34}"),
-    ("password", " -u ", r"""(?<=\s)-u ["']?[\w.@-]{1,48}:(?![$<{]|\d+\s)([^\s"'`\\]+)"""),
     ("signature", "%3D", r"(?i)(?:%26|%3F)(?:sig|(?:x-amz-|x-goog-)?signature)%3D((?:(?!%26)[\w%.~-])+)"),
     ("webhook", "hooks.slack.com/", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
     ("webhook", "/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/(\d+/[\w-]{20,})"),
 )
+# A user and a password outside a URL: in curl's options, and for Oracle's and Go's database drivers.
+_LOGINS = (
+    (" -u", r""" -u ?["']?[\w.@-]{0,48}:(?![$<{]|//|\d{1,5}(?!\S))([^\s"'`\\]+)"""),
+    ("-user", r"""--(?:proxy-)?user[ =]["']?[\w.@-]{0,48}:(?![$<{]|\d{1,5}(?!\S))([^\s"'`\\]+)"""),
+    ("@", r"""jdbc:oracle:\w{1,8}:[\w$#]{1,128}/(?:\\?")?([^\s"'`\\]{1,256})(?:\\?")?@"""),
+    ("@tcp(", r"""(?<![\w.-])[\w.-]{1,64}+:(?!//)([^\s"'`\\]{1,256})@tcp\("""),
+)
+_SIGNATURE = r"(?i)(?:x-\w+-)?(?:sig|signature|hmac)="
 _SIGNING_PARAMETER = (
-    r"(?i)(?:sig|signature|s[vsprte]|srt|spr|sip|si|sdd|ses|sk(?:oid|tid|[tesv])|s[au]{1,2}oid|scid|expires|policy"
-    r"|key-pair-id|awsaccesskeyid|googleaccessid|x-(?:amz|goog)-(?:algorithm|credential|date|expires|signedheaders"
-    r"|signature|security-token))="
+    r"(?i)(?:hmac|exp|sig|signature|s[vsprte]|srt|spr|sip|si|sdd|ses|sk(?:oid|tid|[tesv])|s[au]{1,2}oid|scid|expires"
+    r"|policy|key-pair-id|awsaccesskeyid|googleaccessid|x-(?:amz|goog)-(?:algorithm|credential|date|expires"
+    r"|signedheaders|signature|security-token))="
 )
 
 
@@ -103,6 +111,12 @@ def _marked(name: str, pattern: str, text: str, cue: str) -> Iterator[Span]:
             yield _span(text, *found.span(found.lastindex or 0), name)
 
 
+def _logins(pattern: str, text: str, cue: str) -> Iterator[Span]:
+    for found in regex(pattern).finditer(text):
+        if not is_stand_in(found[1]):
+            yield _span(text, *found.span(1), "password")
+
+
 def _azure_hosts(text: str, cue: str) -> Iterator[Span]:
     for found in regex(AZURE_HOST).finditer(text):
         label = regex(r"(?:\\[nrt]|%2[Ff])?([A-Za-z0-9-]*)\Z").search(text, max(found.start() - 66, 0), found.start())
@@ -120,6 +134,8 @@ def _private_keys(text: str, cue: str) -> Iterator[Span]:
 
 
 def _url_credentials(text: str, cue: str) -> Iterator[Span]:
+    # Each cue costs a pass over all text, so logins with an `@` share this one.
+    yield from (span for mark, login in _LOGINS if cue in mark and mark in text for span in _logins(login, text, mark))
     # People leave `@` and `#` unescaped in passwords, and in a database's URL `/` too. The last `@` ends one.
     user = r"""[^\s/:@"'`<>\\?#]{0,256}+|<redacted-[\w-]+>"""
     password = r"""[^\s/"`\\]{1,2048}|(?!\d+/)[\w+=]{1,64}/[\w+/=]{0,64}"""
@@ -150,6 +166,8 @@ def _schemes(text: str, lower: str) -> Iterator[Span]:
         value = text[found.start(1) : found.end()]
         if found[0].startswith("basic"):
             secret = ":" in (pair := decoded(value)) and pair.isprintable()
+        elif dated := regex(r"([a-z]{1,10})-20\d\d").fullmatch(value):  # Bearer bonds-2024
+            secret = credential(dated[1]) is not None
         else:
             secret = (len(value) >= 20 or any(map(str.isdigit, value))) and not is_stand_in(value)
         if secret:
@@ -162,7 +180,7 @@ def _signed_urls(text: str, lower: str) -> Iterator[Span]:
     query = rf"(?<![\w%-]){parameter}(?:(?:&amp;|&|\\{{1,4}}u0026){parameter})*+"
     for found in regex(query).finditer(text):
         pairs = list(regex(r"(?:&amp;|&|\\+u0026)?([\w-]+=)([^&\\]*[^&\\.,;])?").finditer(text, *found.span()))
-        signatures = [pair for pair in pairs if regex(r"(?i)(?:x-\w+-)?sig(?:nature)?=").fullmatch(pair[1]) and pair[2]]
+        signatures = [pair for pair in pairs if regex(_SIGNATURE).fullmatch(pair[1]) and pair[2]]
         in_url = len(pairs) > 1 or text[found.start() - 1 : found.start()] in ("?", "&")
         if not in_url or all(is_stand_in(pair[2]) or pair[2][0] in "${" for pair in signatures):
             continue
@@ -181,6 +199,7 @@ def _signed_urls(text: str, lower: str) -> Iterator[Span]:
 _EXACT_CUES: dict[str, Callable[[str, str], Iterator[Span]]] = {
     **{cue: partial(_prefixed, name, pattern) for name, cues, pattern in _FORMATS for cue in cues.split()},
     **{cue: partial(_marked, name, pattern) for name, cue, pattern in _MARKED_FORMATS},
+    **{cue: partial(_logins, pattern) for cue, pattern in _LOGINS if "@" not in cue},
     ".azure.": _azure_hosts,
     "PRIVATE KEY": _private_keys,
     "@": _url_credentials,
@@ -189,5 +208,5 @@ _EXACT_CUES: dict[str, Callable[[str, str], Iterator[Span]]] = {
 _FOLDED_CUES: dict[str, Callable[[str, str], Iterator[Span]]] = {
     **dict.fromkeys(NOUNS, assignments),
     **dict.fromkeys(("bearer ", "basic "), _schemes),
-    **dict.fromkeys(("sig=", "signature="), _signed_urls),
+    **dict.fromkeys(("sig=", "signature=", "hmac="), _signed_urls),
 }

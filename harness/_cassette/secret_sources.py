@@ -9,6 +9,7 @@ from harness._cassette.secrets import (
     Credential,
     Secret,
     credential,
+    is_label,
     is_location,
     is_plain,
     is_stand_in,
@@ -42,6 +43,18 @@ _PUBLIC_HOST = (
     r"|ai-gateway\.vercel\.sh|gateway\.ai\.cloudflare\.com|.*\.googleapis\.com|.*\.api\.cognitive\.microsoft\.com"
     r"|bedrock[\w-]*\.[\w-]+\.(?:api\.aws|amazonaws\.com)"
 )
+# With a random value these are credentials, although a field of the same name need not be.
+_KEY_VARIABLE = r"(?!.*(?:PUBLI|GPG|CACHE|IDEMPOTENCY)).*_KEY|(?:.*_)?SECRET_ID"
+# What a query refers to may look random too, and the conversation needs it.
+_REFERENCE_WORDS = word_set(
+    "after before commit continuation cursor deltatoken etag marker model next offset page pagetoken sha skiptoken "
+    "version"
+)
+_ID_PARAMETER = r"(?!(?:access|api|app|application|client|key|secret|session) )(?:.* )?ids?"
+_ID = (
+    r"(?:asst|batch|call|cfile|chatcmpl|cntr|conv|fc|file|item|msg|resp|rs|run|thread|vs)[_-][A-Za-z0-9]+"
+    r"|(?i:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"
+)
 _MODEL_PATH = r"/(?:responses|chat/completions|embeddings)(?:/|$)"
 # Fields that can hold a secret although their names do not say so.
 _HOLDERS = word_set("headers server_url value")
@@ -61,7 +74,8 @@ def in_variable(name: str, value: str) -> tuple[Secret, ...]:
     elif regex(r"(?:.*_)?(?:WEBHOOK|DSN)(?:_UR[LI])?").fullmatch(upper):
         found += in_url(value, private_path=True)
     # The whole value goes, so that a machine with another URL or connection string, or none, still matches.
-    if found or (names_a_setting(name) and _is_setting_secret(name, value)):
+    is_key = regex(_KEY_VARIABLE).fullmatch(upper) and looks_random(value)
+    if found or ((is_key or names_a_setting(name)) and _is_setting_secret(name, value)):
         parts = [part for part in regex(r"[\s,;]+").split(value) if part != value and looks_random(part)]
         found = [Secret(without_scheme(value), name), *found, *(Secret(part, name) for part in parts)]
     return tuple(found)
@@ -104,11 +118,18 @@ def in_url(url: str, *, deployment: bool = False, private_path: bool = False) ->
         if azure:
             found.append(Secret(azure[1], "resource", "identifier"))
     for name, value in parse_qsl(parts.query):
-        if (names_a_setting(name) and not is_stand_in(value)) or (private_path and looks_random(value)):
+        is_named = names_a_setting(name) and not is_stand_in(value) and not (name == "key" and is_label(value))
+        if is_named or (looks_random(value) and (private_path or not _is_reference(name, value))):
             found.append(Secret(value, "_".join(words_of(name)[-2:]) or "query"))
     if private_path:
         found += [Secret(step, "url_path") for step in parts.path.split("/") if looks_random(step)]
     return tuple(found)
+
+
+def _is_reference(name: str, value: str) -> bool:
+    words = words_of(name)
+    is_id = regex(_ID_PARAMETER).fullmatch(" ".join(words)) or regex(_ID).fullmatch(value)
+    return bool(is_id) or not _REFERENCE_WORDS.isdisjoint(words)
 
 
 @lru_cache(maxsize=4096)
@@ -135,11 +156,18 @@ def in_field(holder: Object, key: str) -> Iterator[tuple[str, Json, Secret]]:
     elif named := credential(str(holder.get("name") or holder.get("key")) if key == "value" else key):
         if isinstance(value, str) or (type(value) is int and named.kind == "password" and value > 999):
             if secret := secret_in(named, str(value)):
-                yield key, value, Secret(secret, named.label, "proven" if named.kind == "password" else "likely")
+                is_proven = named.kind == "password" and not (secret.isalpha() and secret[1:].islower())
+                yield key, value, Secret(secret, named.label, "proven" if is_proven else "likely")
         elif isinstance(value, list) or (isinstance(value, dict) and key in ("secrets", "cookies", "api_keys")):
             for each in value.values() if isinstance(value, dict) and "type" not in value else value:
                 if isinstance(each, str) and not is_plain(each) and (secret := secret_in(_ANY_TOKEN, each)):
                     yield "", None, Secret(secret, named.label)
+
+
+def is_named_pair(node: list[Json]) -> bool:
+    """Whether a list of two is a field with a credential's name, as headers and tuples are written."""
+    name = node[0]
+    return isinstance(name, str) and bool(regex(r"[\w-]{3,64}").fullmatch(name) and credential(name))
 
 
 def _always(key: str, value: Json, name: str, *, proven: bool) -> Iterator[tuple[str, Json, Secret]]:

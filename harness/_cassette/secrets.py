@@ -47,8 +47,8 @@ def word_set(text: str) -> frozenset[str]:
 
 
 _KEY_OWNERS = word_set(
-    "access account admin api app application auth client consumer encryption functions licence license master "
-    "private secret service session shared signing storage subscription virtual"
+    "access account admin api app application auth client consumer encryption functions instrumentation licence "
+    "license master private secret service session shared signing storage subscription virtual"
 )
 _TOKEN_OWNERS = word_set("access api auth bearer bot id oauth private refresh sas secret security session")
 _NOT_CREDENTIALS = word_set(
@@ -136,6 +136,12 @@ def looks_random(value: str) -> bool:
     return len(regex(r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z](?![a-z]{3})").findall(value, 0, 200)) >= 4
 
 
+def is_label(value: str) -> bool:
+    """Whether a value is a ticket, a dated ticker, a page number or an OAuth flow. Narrow, as people make up tokens."""
+    code = r"[A-Z]{2,5}-(?:\d{1,5}|[A-Z]{2,5}-20\d\d)"
+    return bool(regex(rf"{code}|(?:[a-z]{{1,5}}_)?(?:page|cursor)[_-]\d{{1,5}}|oauth2?-[a-z]{{1,8}}").fullmatch(value))
+
+
 def is_stand_in(value: str) -> bool:
     """Whether a value only marks where a secret would go."""
     return (
@@ -181,7 +187,8 @@ def secret_in(named: Credential, value: str) -> str | None:
     else:
         # A class or a dotted name, as in a signature or a traceback, is no token.
         is_name = regex(r"(?:[A-Z][a-z]{2,}){2,}|~?(?:[a-z_]+\.){1,6}[A-Z][A-Za-z]+").fullmatch(secret)
-        found = len(secret) >= (8 if regex(r"\d").search(secret) else 14) and secret.isascii() and not is_name
+        found = len(secret) >= (8 if regex(r"\d").search(secret) else 14) and secret.isascii()
+        found = found and not is_name and not is_label(secret)
     return secret if found else None
 
 

@@ -9,8 +9,8 @@ from harness._cassette.fragments import Edit, Run, Stream, changed_pieces, token
 from harness._cassette.known_secrets import BASE64, KnownSecrets, Literals
 from harness._cassette.scanning import Scanner, json_in, merged
 from harness._cassette.secret_patterns import cues_in, folded
-from harness._cassette.secret_sources import in_field, may_hold_secret
-from harness._cassette.secrets import Secret, Span, places, regex
+from harness._cassette.secret_sources import in_field, is_named_pair, may_hold_secret
+from harness._cassette.secrets import Secret, Span, looks_random, places, regex
 from harness._protocol.exchange import Event
 from harness._protocol.items import OPAQUE_FIELDS
 from harness._protocol.placeholders import PLACEHOLDER, Numbering
@@ -18,7 +18,8 @@ from harness._protocol.values import Json, Object
 
 _OPAQUE = frozenset((*OPAQUE_FIELDS, "obfuscation"))
 _VOCABULARY = frozenset(("type", "role", "status", "object", "name", "model"))
-_SPECIAL = _OPAQUE | _VOCABULARY | {"code", "logprobs"}
+_NAME_LISTS = frozenset(("required", "enum", "columns", "fields"))
+_SPECIAL = _OPAQUE | _VOCABULARY | _NAME_LISTS | {"code", "logprobs"}
 _JSON_CUES = ("\\u", "\\/", "<redacted-", '"headers', '"server_url', '"domain')
 _MEDIA = r"data:(?:image|audio|video|font|application/pdf)[\w/.+-]*;base64,"
 _BASE64 = f"{BASE64}=".encode()
@@ -74,7 +75,7 @@ class Sweep:
         self._search(fresh, suspects)
 
     def _walk(self, nodes: list[Json], texts: list[str], *, numbers: bool = False) -> None:
-        seen, keys = self._seen, set[str]()
+        seen, keys, pairs = self._seen, set[str](), []
         for node in nodes:
             if id(node) in seen:
                 continue
@@ -92,6 +93,8 @@ class Sweep:
                     elif numbers and type(value) is int:
                         texts.append(str(value))
             else:
+                if len(node) == 2 and type(node[0]) is str and may_hold_secret(node[0]) and is_named_pair(node):
+                    pairs.append(node)
                 for value in [each for each in node if id(each) not in seen]:
                     if isinstance(value, (dict, list)):
                         nodes.append(value)
@@ -105,9 +108,17 @@ class Sweep:
             for node in nodes:
                 if isinstance(node, dict) and not telling.isdisjoint(node):
                     self._learn_fields(node, telling)
+        for name, value in pairs:
+            # ["password", "email"] may be two names.
+            if not (isinstance(value, str) and value in self._known.vocabulary and not looks_random(value)):
+                self._learn_fields({name: value}, {name})
 
     def _is_special(self, key: str, value: Json, texts: list[str]) -> bool:
         """Note what a key says about its value. True where that is all there is to do."""
+        if key in _NAME_LISTS:
+            if isinstance(value, list) and len(value) == 2 and is_named_pair(value):
+                self._known.vocabulary.add(str(value[1]))
+            return False
         if not isinstance(value, str):
             pieces = tokens(value).pieces if key == "logprobs" else []
             texts.append("".join(pieces))
@@ -222,8 +233,8 @@ class Sweep:
             name = self._text(key) if key in self._spans else key
             if not value or key in taken:
                 new = value
-            elif fields and isinstance(value, (str, int)) and (secret := fields.get((key, value))):
-                new = str(value).removesuffix(secret.value) + self._mark(secret)
+            elif fields and isinstance(value, (str, int)) and (hidden := self._field(key, value)):
+                new = hidden
             elif key == "logprobs" and (run := tokens(value)).pieces:
                 new = self._with_runs(value, [run])
             else:
@@ -232,9 +243,15 @@ class Sweep:
             changed = changed or new is not value or name is not key
         return copy if changed else node
 
+    def _field(self, name: str, value: str | int) -> str | None:
+        secret = self._known.fields.get((name, value))
+        return str(value).removesuffix(secret.value) + self._mark(secret) if secret else None
+
     def _list(self, node: list[Json]) -> Json:
         results = self._results
         copy = [results[key] if (key := id(each)) in results else self._redact(each) for each in node]
+        if len(node) == 2 and is_named_pair(node) and isinstance(node[1], (str, int)):
+            copy[1] = self._field(*node) or copy[1]
         entries = node if all(map(is_, copy, node)) else copy
         return self._with_runs(entries, self._streams[id(node)].runs) if id(node) in self._streams else entries
 

@@ -39,27 +39,30 @@ def fits(recorded: str, sent: str) -> bool:
     """
     if recorded == sent or "<redacted-" not in recorded:
         return recorded == sent
-    before, *rest = re.split(rf"""(["']?){PLACEHOLDER.pattern}\1""", recorded)
+    before, *rest = re.split(rf"""(["']?)({PLACEHOLDER.pattern})\1""", recorded)
     if not sent.startswith(before):
         return False
     # Every place where the text so far can end. A regular expression would backtrack without bound.
     ends = {len(before)}
-    for quote, literal in zip(rest[::2], rest[1::2], strict=True):
+    for quote, mark, literal in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         # A missing value loses its quotes, in JSON and in Python.
         missing = {at + 4 + len(literal) for at in ends if sent.startswith((f"null{literal}", f"None{literal}"), at)}
         starts = sorted(at + len(quote) for at in ends if sent.startswith(quote, at))
-        ends = missing | _after_word(sent, starts, _word(before, literal), quote + literal)
+        ends = missing | _after_word(sent, starts, _word(before, mark, literal), quote + literal)
         before = literal
     return len(sent) in ends
 
 
-def _word(before: str, after: str) -> re.Pattern[str]:
+def _word(before: str, mark: str, after: str) -> re.Pattern[str]:
     """What a secret can be made of, in its place: ASCII without spaces, and nothing that would end its field."""
-    separators = ""
-    if re.search(r"[?&][\w.-]+=\Z", before[-80:]):
-        separators = "&#"
+    # Only a URL, a connection string or a cookie has parts.
+    separators = "" if re.search(r"(?i)ur[li]>|conn|dsn|cookie", mark) else ",;|"
+    if before.endswith("://") or re.match(r"<redacted-(?:host|resource|url_path)\b", mark):
+        separators += "/?#"
+    elif re.search(r"[?&][\w.-]+=\Z", before[-80:]):
+        separators += "&#"
     elif before.endswith("=") and (after.startswith(";") or re.search(r";[\w ]+=\Z", before[-80:])):
-        separators = ";"
+        separators += ";"
     return re.compile(rf'(?:(?!["\\{separators}])[!-~])*+')
 
 
