@@ -134,3 +134,27 @@ def test_unused_fault_fails(recorded):
 def test_wrong_fault_is_named(arguments):
     with pytest.raises(UsageError, match=r"rate_limit|counts from 1"), use_cassette() as h:
         h.inject(**arguments)
+
+
+def test_app_that_rephrases_after_a_fault_hears_the_script_and_is_still_judged():
+    def rephrase(h):
+        h.inject("content_filter")
+        with pytest.raises(openai.BadRequestError):
+            run(h)
+        return h.client.responses.create(model=h.model, input="More politely", stream=True)
+
+    with use_cassette() as h:
+        h.script("Gladly.")
+        assert list(rephrase(h))[-1].response.output_text == "Gladly."
+    with pytest.raises(Mismatch, match="never answered the call f"), use_cassette() as h:
+        h.script({"call": "f"})
+        rephrase(h)
+
+
+def test_turn_that_the_app_moves_on_from_counts():
+    with use_cassette() as h:
+        h.script("Done.")
+        h.inject("unknown_tool", turn=1)
+        h.inject("rate_limit", turn=2)
+        assert run(h, {"unknown_tool": lambda: "No such tool."}) == "Done."
+    assert len(h.requests) == 3

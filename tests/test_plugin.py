@@ -5,6 +5,7 @@ import json
 import pytest
 
 import harness
+from tests.deployment import Reply
 
 pytestmark = pytest.mark.usefixtures("deployment")
 
@@ -245,6 +246,7 @@ def test_verify_passes_on_other_wording_fails_on_other_behaviour_and_writes_noth
     result = project.run("--harness-record=verify")
     result.stdout.fnmatch_lines(["1 verified*"])
     assert result.ret == 0
+    result.stdout.no_fnmatch_line("*snapshot* failed*")
     deployment.plays([{"program": stock[0][1]["program"].replace("sku_123", "sku_9")}, stock[1]])
     result = project.run("--harness-record=verify")
     result.assert_outcomes(failed=1)
@@ -335,3 +337,31 @@ def test_long_snapshot_difference_is_shown_whole(project, monkeypatch):
     project.run("--snapshot-update")
     project.write(test.format("newer"))
     project.run().stdout.fnmatch_lines(["*- transcript -*", "*old 0*", "*newer 0*"])
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_next_test_records_a_shared_cassette_when_the_first_stays_offline(project, deployment, workers):
+    project.write("""
+        pytestmark = pytest.mark.harness("shared")
+
+        def throttle(harness): harness.inject("rate_limit")
+        def test_a(harness): throttle(harness), run(harness)
+        def test_b(harness): run(harness)
+        def test_c(harness): run(harness)
+    """)
+    project.record("-k", "test_b")
+    result = project.spawn("--harness-record=all", "-n", workers)
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(["2 replayed, 1 recorded*"])
+
+
+def test_leftover_vcr_marker_is_named(project):
+    project.ini("markers = vcr")
+    project.write("@pytest.mark.vcr" + STOCK)
+    project.run("-p", "no:recording").stdout.fnmatch_lines(["This test has the vcr marker too*"])
+
+
+def test_recording_that_gets_no_answer_points_to_the_doctor(project, deployment):
+    deployment.queued.append(Reply.json({"error": {"message": "Wrong key."}}, 401))
+    project.write(STOCK)
+    project.record().stdout.fnmatch_lines(["*To find out why:  harness doctor"])

@@ -2,13 +2,14 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import openai
 import pytest
 
 from harness import Mismatch, use_cassette
 from tests.loops import BROKEN, HARMLESS
-from tests.stock import ANSWER, CODE, HANDLERS, PARALLEL_SCRIPT, TOOLS, ask_async, closed, function, run, units
+from tests.stock import ANSWER, CODE, HANDLERS, PARALLEL_SCRIPT, TOOLS, ask, ask_async, closed, function, run, units
 
 PROGRAMMATIC = {"type": "programmatic_tool_calling"}
 LISTING = [PROGRAMMATIC, function("names", closed(), {"type": "array"}), function("look_up", closed(name="string"))]
@@ -171,7 +172,7 @@ def test_harmless_change_still_passes(record, deployment, cassette, name):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda sent: sent.__delitem__(slice(3, 5)), "was not sent"),
+        (lambda sent: sent.__delitem__(slice(3, 5)), "without its function_call item"),
         (lambda sent: sent[4].update(output=json.dumps(units(6)("sku_123"))), "changed at available_units"),
         (lambda sent: sent[5].pop("id"), "lost its id"),
     ],
@@ -257,3 +258,42 @@ def test_stays_offline_in_every_record_mode(deployment, cassette, mode):
     with use_cassette(cassette, mode, rerun=True) as h:
         run(h, h.tools(HANDLERS, get_inventory=units(5)))
     assert (cassette.read_bytes(), len(deployment.seen)) == before
+
+
+def test_program_result_is_as_recorded_although_its_secret_and_date_differ(record, cassette):
+    def status(day, key):
+        return {"status": lambda: {"day": day, "api_key": key, "load": len(day + key)}}
+
+    tools = [PROGRAMMATIC, function("status", closed(), {"type": "object"})]
+    code = "const {day, api_key} = await tools.status(); text({day, api_key})"
+    record([{"program": code}, ANSWER], status("2026-01-01", "Zq8vLm3X" + "t9Rb2Kw7Yp4N"), tools=tools)
+    with use_cassette(cassette, rerun=True, ignore_patterns=r"\d{4}-\d\d-\d\d") as h:
+        assert run(h, status("2027-02-02", "dummy"), tools=tools) == ANSWER
+
+
+def test_new_conversation_after_a_divergence_takes_the_next_reply(deployment, cassette):
+    with use_cassette(cassette, "all") as h:
+        run(h, prompt=f"Summarise: {run(h)}")
+    with use_cassette(cassette, rerun=True) as h:
+        h.reply("Short."), h.reply("In short: short.")
+        first = run(h, {**HANDLERS, "get_inventory": units(0)})
+        assert run(h, prompt=f"Summarise: {first}") == "In short: short."
+
+
+def test_program_that_came_by_a_poll(deployment, cassette):
+    def in_background(h, handlers):
+        def create(**request):
+            response = h.client.responses.create(**request, background=True)
+            return h.client.responses.retrieve(response.id) if response.status == "queued" else response
+
+        return ask(SimpleNamespace(responses=SimpleNamespace(create=create)), h.model, handlers, stateful=True)
+
+    deployment.queued += [
+        lambda reply: reply.json(json.loads(reply.content) | {"status": "queued", "output": []}),
+        None,
+    ] * 3
+    with use_cassette(cassette, "all") as h:
+        in_background(h, HANDLERS)
+    for count, answer in ((99, ANSWER), (0, "[harness placeholder")):
+        with use_cassette(cassette, rerun=True) as h:
+            assert in_background(h, {**HANDLERS, "get_inventory": units(count)}).startswith(answer)

@@ -14,7 +14,7 @@ from harness._protocol.exchange import Exchange, Request, Response
 from harness._protocol.rules import REJECTED, RULES, SILENT, Rulebook
 from tests.captures import CAPTURES, needs_captures, read_json
 from tests.loops import CALL, PROGRAM, REASONING, RESULT
-from tests.stock import ANSWER, HANDLERS, PARALLEL_SCRIPT, TOOLS, closed, function, run
+from tests.stock import ANSWER, HANDLERS, PARALLEL_SCRIPT, SCRIPT, TOOLS, closed, function, run
 
 LOOSE = {"type": "object", "properties": {"a": {"type": "string"}}}
 
@@ -57,6 +57,10 @@ MISTAKES = {
     "dropped-program": (
         stored(lambda sent: sent.__delitem__(slice(1, 3))),
         "would start over and call get_inventory again",
+    ),
+    "dropped-item": (
+        {"edit": lambda turn, request: turn == 3 and request["input"].__delitem__(slice(3, 5))},
+        "without its function_call item",
     ),
     "dropped-caller": (second(lambda sent: sent[RESULT].pop("caller")), "does not have the caller"),
     "altered-item": (second(lambda sent: sent[PROGRAM].update(fingerprint="x")), "fingerprint was altered"),
@@ -120,7 +124,7 @@ def test_expected_rejection_that_never_comes_fails():
 @pytest.mark.parametrize("rule", SILENT)
 def test_silent_mistake_is_not_saved_unless_its_rule_is_off(deployment, cassette, rule):
     settings, words = MISTAKES[rule]
-    deployment.plays(PARALLEL_SCRIPT, disable_rules=[rule])
+    deployment.plays(SCRIPT if rule == "dropped-item" else PARALLEL_SCRIPT, disable_rules=[rule])
     with pytest.raises(Mismatch, match=words), use_cassette(cassette, "all") as h:
         run(h, **settings)
     assert not cassette.exists()

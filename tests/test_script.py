@@ -138,3 +138,13 @@ def test_served_cassette_replays_reruns_and_reports_a_mismatch(deployment, casse
             ask(client, "stock-model", prompt="Another")
     assert server.returncode == 1
     assert "The prompt changed" in server.errors
+
+
+def test_interleaved_chats_each_get_the_whole_served_script(deployment):
+    deployment.plays(["Hello.", "Second.", "Third."])
+    client, chats = openai.OpenAI(), [[], []]
+    for _ in range(3):
+        for chat in chats:
+            chat.append({"role": "user", "content": "Go on."})
+            chat.append({"role": "assistant", "content": client.responses.create(model="m", input=chat).output_text})
+    assert [[message["content"] for message in chat[1::2]] for chat in chats] == [["Hello.", "Second.", "Third."]] * 2

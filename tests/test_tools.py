@@ -1,20 +1,27 @@
 """`harness.tools`: real handlers while recording, and their results or fakes in replay."""
 
+import asyncio
 import inspect
 import json
 import sys
-from collections import namedtuple
+from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
+from functools import partial
+from typing import Generic, TypeVar
+from zoneinfo import ZoneInfo
 
+import httpx2
 import pytest
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, HttpUrl, IPvAnyAddress, RootModel, ValidationError, field_validator
 
 from harness import Mismatch, UsageError, use_cassette
 from tests.deployment import Deployment, Reply
-from tests.stock import ANSWER, HANDLERS, SCRIPT, TOOLS, function, run, units
+from tests.stock import ANSWER, HANDLERS, SCRIPT, TOOLS, closed, function, run, units
+
+T = TypeVar("T")
 
 
 class Colour(Enum):
@@ -45,6 +52,28 @@ class Wordy(Exception):
 
     def __str__(self):
         return f"from {type(self.source).__name__}"
+
+
+class Names(RootModel[list[str]]):
+    pass
+
+
+class Page(BaseModel, Generic[T]):
+    rows: list[T]
+
+
+class Odd(BaseModel):
+    a: int = Field(alias="b")
+    b: IPvAnyAddress = Field(alias="a")
+    site: HttpUrl
+    _cost: int = 0
+
+    @field_validator("a")
+    @classmethod
+    def positive(cls, value):
+        if value < 0:
+            raise ValueError("It is negative.")
+        return value
 
 
 Point = namedtuple("Point", "x y")
@@ -93,6 +122,9 @@ def test_results_match_by_arguments_however_passed_and_in_order(cassette):
         Shelf([Stock(sku="a", availableUnits=1, note="x")], Colour.RED),
         {"at": datetime(2026, 1, 2, tzinfo=UTC), "price": Decimal("1.10"), "data": b"\xff", "most": float("inf")},
         Point(1, 2),
+        Names(["a"]),
+        Odd(b=1, a="127.0.0.1", site="https://example.com/"),
+        [Counter("aab"), datetime(2026, 7, 1, tzinfo=ZoneInfo("Europe/Oslo"))],
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -141,7 +173,7 @@ def local_error():
 
 def validation_error():
     with pytest.raises(ValidationError) as caught:
-        Stock(sku=1)
+        Odd(b=-1)
     return caught.value
 
 
@@ -154,6 +186,8 @@ def validation_error():
         json.JSONDecodeError("Expecting value", "{", 1),
         UnicodeDecodeError("utf-8", b"\xff", 0, 1, "invalid start byte"),
         Wordy(),
+        ImportError("gone", name="depot"),
+        ExceptionGroup("several", [KeyError("a"), OutOfStock("b", shelf=1)]),
         local_error(),
         validation_error(),
     ],
@@ -165,7 +199,9 @@ def test_recorded_exception_keeps_its_class_and_text(cassette, error):
             h.tools({"f": lambda: (_ for _ in ()).throw(error)})["f"]()
     assert raised.value is not error
     assert str(raised.value) == str(error)
-    assert all(getattr(raised.value, name, 0) == getattr(error, name, 0) for name in ("shelf", "errno", "lineno"))
+    assert all(
+        getattr(raised.value, name, 0) == getattr(error, name, 0) for name in ("shelf", "errno", "lineno", "name")
+    )
 
 
 @pytest.mark.parametrize("named", ["this:Error", "os:system", "subprocess:Popen", "builtins:SystemExit"])
@@ -251,3 +287,62 @@ def test_results_come_from_the_requests_whatever_the_handlers_shape(deployment, 
         f = h.tools({"f": handler})["f"]
         by_name = "sku" in inspect.signature(handler).parameters
         assert run(h, {"f": f if by_name else lambda **given: f(given)}, tools=tools) == ANSWER
+
+
+def test_generic_model_and_private_attribute(cassette):
+    odd = Odd(b=1, a="::1", site="https://example.com/")
+    odd._cost = 5
+    _, page = recorded_then_replayed(cassette, lambda: Page[Odd](rows=[odd]))
+    assert isinstance(page, Page)
+    assert page.rows == [odd]
+
+
+def test_excluded_field_is_not_stored(cassette):
+    class Person(BaseModel):
+        name: str
+        born: str = Field(exclude=True)
+
+    first, second = recorded_then_replayed(cassette, lambda: Person(name="A", born="1990-04-05"))
+    assert second.model_dump() == first.model_dump()
+    assert "1990" not in cassette.read_text()
+
+
+def test_http_error_keeps_its_status(cassette):
+    response = httpx2.Response(503, text="Busy", request=httpx2.Request("GET", "http://127.0.0.1/"))
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h, pytest.raises(httpx2.HTTPStatusError) as raised:
+            h.tools({"f": lambda: response.raise_for_status()})["f"]()
+    assert (raised.value.response.status_code, raised.value.response.text) == (503, "Busy")
+    with pytest.raises(AttributeError, match="Give the tool a fake"):
+        raised.value.response.json()
+
+
+def test_arguments_that_the_app_adds_are_not_used_up_stored_or_matched(deployment, cassette):
+    def get_inventory(sku, rows, request_id):
+        return units(sum(rows))(sku)
+
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            get = h.tools([get_inventory])["get_inventory"]
+            run(h, {**HANDLERS, "get_inventory": lambda sku, get=get, mode=mode: get(sku, iter([40, 2]), f"id-{mode}")})
+        assert json.loads(h.calls[0].output)["available_units"] == 42
+    assert "id-all" not in cassette.read_text()
+
+
+def test_argument_that_the_app_adds_tells_results_apart_in_any_order(deployment, cassette):
+    deployment.plays([{"call": "orders"}, ANSWER])
+    for mode, users in (("all", "ab"), ("none", "ba")):
+        with use_cassette(cassette, mode) as h:
+            orders = h.tools({"orders": lambda user: f"Orders of {user}"})["orders"]
+            for user in users:
+                run(h, {"orders": partial(orders, user)}, f"I am {user}", tools=[function("orders", closed())])
+        assert [call.output for call in h.calls] == [f"Orders of {user}" for user in users]
+
+
+async def test_handler_that_the_app_timed_out_is_timed_out_again(cassette):
+    async def slow():
+        await asyncio.sleep(60)
+
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h, pytest.raises(TimeoutError):
+            await asyncio.wait_for(h.tools([slow])["slow"](), 0.01)

@@ -64,6 +64,9 @@ class ToolRun(_Strict):
     returned: Any = None
     raised: Raised | None = None
     awaited: bool = False
+    cancelled: bool = False
+    context: dict[str, Any] = {}
+    """Arguments that the app added, where they tell apart runs with the same arguments."""
 
 
 class CassetteFile(_Strict):

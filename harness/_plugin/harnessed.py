@@ -11,7 +11,7 @@ from syrupy.assertion import SnapshotAssertion
 
 from harness._cassette.storage import shown
 from harness._edges.patching import Patches
-from harness._errors import HarnessError, Mismatch
+from harness._errors import HarnessError, Mismatch, UsageError
 from harness._plugin.configuration import named_cassette
 from harness._plugin.summary import INTERRUPTED
 from harness._responders.messages import Messages
@@ -22,6 +22,10 @@ from harness._run.run import Run
 
 class HarnessedTest:
     def __init__(self, item: pytest.Item, cassette: Path, record: str, options: Options) -> None:
+        if item.get_closest_marker("vcr"):
+            raise UsageError(
+                "This test has the vcr marker too, and only one tool can record its requests. Remove that marker."
+            )
         messages = Messages(shown(cassette), _record_command(item, cassette), "@pytest.mark.harness({})")
         self.run = Run(cassette, record, options, messages)
         self.run.named_after_test = named_cassette(item) is None
@@ -80,8 +84,9 @@ class HarnessedTest:
         only_a_snapshot = self._snapshot_failure and str(self._snapshot_failure) in report.longreprtext
         self.failed |= report.failed and not only_a_snapshot
         self._skipped |= report.skipped and not only_a_snapshot
+        if report.failed or self.run.verifies:
+            vars(report)["harness_keeps_snapshots"] = True
         if report.failed:
-            vars(report)["harness_failed"] = True
             self._add_what_is_known(report)
         if report.sections or not report.passed:
             self._redact(report)
@@ -118,17 +123,20 @@ class HarnessedTest:
             origins = {exchange.origin for exchange in run.exchanges}
             computed = run.options.rerun and origins - {"recorded", "fault"}
             return {"kind": "scripted" if not run.uses_cassette else "re-run" if computed else "replayed"}
-        kind = "verified" if run.verifies else "recorded" if self._written == run.path else "not saved"
+        verdict = "failed verification" if self.failed else "verified"
+        kind = verdict if run.verifies else "recorded" if self._written == run.path else "not saved"
         return {"kind": kind, "tokens": run.recorder.tokens, "file": self._written and shown(self._written)}
 
     def _deferring(self, compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
         """While recording, a snapshot that differs fails the test only once the rest has vouched for the cassette."""
 
         def deferred(snapshot: Any, data: Any) -> bool:
+            if self.run.verifies and not self.run.offline:
+                return True
             if (same := compare(snapshot, data)) or self.run.offline or self.run.in_teardown:
                 return same
-            if not (self.run.verifies or self._snapshot_failure):
-                difference = "\n".join(snapshot.get_assert_diff())
+            if not self._snapshot_failure:
+                difference = "\n".join(line for line in snapshot.get_assert_diff() if not line.startswith("To "))
                 self._snapshot_failure = Mismatch(
                     f"The new recording differs from its snapshot\n\n{difference}\n\n  To accept it:  pytest "
                     f"{_quoted_test(self._item)} --snapshot-update"

@@ -111,11 +111,13 @@ class Lifecycle:
             if test := item.stash.get(_TEST, None):
                 del item.stash[_TEST]  # pytest keeps every item to the end, and the run holds a whole cassette.
                 test.abandon()
+                if not test.run.offline and test.run.exchanges:
+                    self._turns.went_live(item)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # syrupy takes a snapshot that a failed test never reached for unused, and --snapshot-update would delete it.
-        if hasattr(report, "harness_failed") and (snapshots := getattr(self._config, "_syrupy", None)):
+        # syrupy takes a snapshot that was never compared for unused, and --snapshot-update would delete it.
+        if hasattr(report, "harness_keeps_snapshots") and (snapshots := getattr(self._config, "_syrupy", None)):
             snapshots.ran_item(report.nodeid, "skipped")
 
     def _refuse_accidental_sharing(self, item: pytest.Item, cassette: Path) -> None:

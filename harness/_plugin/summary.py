@@ -7,7 +7,16 @@ from typing import Any
 import pytest
 
 INTERRUPTED = pytest.StashKey[list[dict[str, Any]]]()
-_KINDS = ("replayed", "re-run", "scripted", "failed offline", "recorded", "verified", "not saved")
+_KINDS = (
+    "replayed",
+    "re-run",
+    "scripted",
+    "failed offline",
+    "recorded",
+    "verified",
+    "failed verification",
+    "not saved",
+)
 _MOST_LISTED = 20
 
 

@@ -11,9 +11,8 @@ from typing import Any
 import pytest
 
 from harness._errors import UsageError
-from harness._plugin.configuration import Settings, named_cassette, uses_harness
+from harness._plugin.configuration import Settings, uses_harness
 
-_STAYS_OFFLINE = {"inject", "script", "reply"}
 _PAUSE_SECONDS = 0.02
 _PAUSES_OF_DEADLOCK = 100
 
@@ -21,19 +20,30 @@ _PAUSES_OF_DEADLOCK = 100
 class TurnTaking:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._recorders: dict[Path, pytest.Item] = {}
+        self._queues: dict[
+            Path, list[pytest.Item]
+        ] = {}  # The tests that use each cassette, the likeliest recorder first.
+        self._recorded: set[int] = set()
         self._numbers: dict[pytest.Item, int] = {}
         self._made_board: str | None = None
         self._board: Path | None = None  # A folder that xdist's workers share.
         self._worker: dict[str, Any] = {}
 
     def record_mode(self, item: pytest.Item, cassette: Path) -> str:
-        recorder = self._recorders.get(cassette, item)
-        if recorder is item:
-            return self._settings.record
-        if self._board and self._settings.record != "verify":
-            self._wait_for(recorder, self._board)
-        return "none"
+        """A test records if none before it has. Only then is it known whether one stays offline."""
+        queue = self._queues.get(cassette, [])
+        for earlier in queue[: queue.index(item)] if item in queue else ():
+            if self._board:
+                self._wait_for(earlier, self._board)
+            if not self._borrows(earlier) or self._has_recorded(self._numbers[earlier]):
+                return "none"
+        return self._settings.record
+
+    def went_live(self, item: pytest.Item) -> None:
+        if item in self._numbers:
+            self._recorded.add(self._numbers[item])
+            if self._board:
+                (self._board / f"live-{self._numbers[item]}").touch()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -44,9 +54,10 @@ class TurnTaking:
             with suppress(UsageError):  # The test itself will report it.
                 cassettes[item] = self._settings.cassette_of(item)
         for item in sorted(cassettes, key=self._claim):
-            self._recorders.setdefault(cassettes[item], item)
-        self._numbers = {item: number for number, item in enumerate(self._recorders.values())}
-        session.items.sort(key=lambda item: item in cassettes and item not in self._numbers)
+            self._queues.setdefault(cassettes[item], []).append(item)
+        places = {item: place for queue in self._queues.values() for place, item in enumerate(queue)}
+        self._numbers = {item: number for number, item in enumerate(places)}
+        session.items.sort(key=lambda item: places.get(item, 0))
         self._worker = getattr(session.config, "workerinput", {})
         self._board = Path(self._worker["harness_board"]) if "harness_board" in self._worker else None
 
@@ -74,16 +85,19 @@ class TurnTaking:
             shutil.rmtree(self._made_board, ignore_errors=True)
 
     def _claim(self, item: pytest.Item) -> tuple[bool, bool, str]:
-        """The lowest claim records: the test that the cassette is named after, or else one that may go live."""
-        names = getattr(getattr(getattr(item, "function", None), "__code__", None), "co_names", ())
+        """First the test that the cassette is named after, then those that do not look as if they stay offline."""
+        fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+        functions = [getattr(item, "function", None), *(each[-1].func for each in fixtures)]
+        names = {name for each in functions for name in getattr(getattr(each, "__code__", None), "co_names", ())}
         markers = [marker.kwargs for marker in item.iter_markers("harness")]
-        offline = any(each.get("rerun") or each.get("expect_rejection") for each in markers) or bool(
-            _STAYS_OFFLINE & {*names}
-        )
-        borrows = named_cassette(item) is not None and self._settings.cassette_of(
-            item
-        ) != self._settings.own_cassette_of(item)
-        return borrows, offline, item.nodeid
+        offline = any(each.get("rerun") or each.get("expect_rejection") for each in markers)
+        return self._borrows(item), offline or "inject" in names, item.nodeid
+
+    def _borrows(self, item: pytest.Item) -> bool:
+        return self._settings.cassette_of(item) != self._settings.own_cassette_of(item)
+
+    def _has_recorded(self, number: int) -> bool:
+        return number in self._recorded or bool(self._board and (self._board / f"live-{number}").exists())
 
     def _wait_for(self, recorder: pytest.Item, board: Path) -> None:
         idle, all_idle = board / f"idle-{self._worker['workerid']}", 0

@@ -44,6 +44,7 @@ _DEFAULT_SETTINGS: Object = {
     "text": {},
     "tool_choice": "auto",
     "tools": [],
+    "top_p": 1,
     "truncation": "disabled",
 }
 _DEFAULTS_OF_A_TOOL: Object = {"allowed_callers": ["direct"], "defer_loading": False}

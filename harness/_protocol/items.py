@@ -75,7 +75,9 @@ def text_of(message: Object) -> str:
 
 def declared_tools(request: Request) -> Iterator[tuple[str | None, Object]]:
     """Each tool that a request declares or loads, with its namespace."""
-    return tools_in([request.body, *request.items] if isinstance(request.body, dict) else [])
+    if isinstance(request.body, dict):
+        yield from tools_in([request.body])
+        yield from tools_in(request.items)
 
 
 def tools_in(holders: list[Object]) -> Iterator[tuple[str | None, Object]]:

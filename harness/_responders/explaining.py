@@ -109,6 +109,9 @@ class Explainer:
     def _changes(self, recorded: Part, sent: Part, batch: Sequence[Part]) -> Iterator[Finding]:
         name = self._name(recorded)
         results = Difference((), dig(recorded.value, "output"), dig(sent.value, "output"))
+        if _is_text(results.recorded) and isinstance(results.sent, (dict, list)) and not _is_text(results.sent):
+            yield Finding(f"{name} was not sent as a string of JSON", results)
+            return
         others = batch if recorded.answers and results.recorded != results.sent else ()
         if owner := next((each for each in others if each.answers and each.value.get("output") == results.sent), None):
             yield Finding(f"{name} is {self._name(owner).replace('The', 'the', 1)}", results)

@@ -36,7 +36,7 @@ class Improviser:
         if request.get("generate") is False:  # It only warms a WebSocket up.
             return Answer(compose.response(request, [], self._now), "computed")
         output = self._resume_programs(request, parent, compose) if parent else []
-        if course and not (course.same_direct_results and _ended_as_recorded(output, course.spoken)):
+        if course and not (course.same_direct_results and self._ended_as_recorded(output, course.spoken)):
             course = None
         if any(map(items.is_call, output)):
             twin = None
@@ -72,6 +72,19 @@ class Improviser:
                 self._programs.check_reproduces(*self._recorded_programs[program_id])
         return self._programs.resume(parent, request, compose)
 
+    def _ended_as_recorded(self, output: list[Object], recorded: Turn) -> bool:
+        """Secrets and ignored text aside."""
+        canon, matcher = self._player.canon, self._player.matcher
+        for item in output:
+            if item["type"] == "program_output":
+                program = recorded.conversation.programs.get(item["call_id"])
+                if program is None or program.result is None:
+                    return False
+                as_recorded = {**item, "status": program.status, "result": program.result}
+                if any(matcher.differences(canon.item(as_recorded).value, canon.item(item).value)):
+                    return False
+        return True
+
     def _speak(self, script: Script, request: Request, compose: Composer) -> list[Object]:
         """The script's next turn. A program that ends without a call hands straight back to the model."""
         spoken: list[Object] = []
@@ -104,12 +117,3 @@ class Improviser:
     @cached_property
     def _recorded_programs(self) -> dict[str, tuple[Program, Turn]]:
         return {items.call_id(each.item): (each, turn) for turn in self._player.threads.turns for each in turn.programs}
-
-
-def _ended_as_recorded(output: list[Object], recorded: Turn) -> bool:
-    for item in output:
-        if item["type"] == "program_output":
-            program = recorded.conversation.programs.get(item["call_id"])
-            if program is None or (program.status, program.result) != (item["status"], item["result"]):
-                return False
-    return True

@@ -135,7 +135,7 @@ class Messages:
 
 def _consequences(violations: Sequence[Violation]) -> list[str]:
     lines = []
-    for violation in violations[:2]:
+    for violation in [*{each.explanation: each for each in violations}.values()][:2]:
         lines.append(f"  Cause: {violation.explanation:.300} ({violation.rule})")
         if violation.error:
             lines.append(f"    The service answers {violation.status}: {violation.error['message']:.300}")

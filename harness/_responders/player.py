@@ -1,8 +1,10 @@
 """Serves a cassette's exchanges, each to the request that it was recorded for."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 from harness._protocol.canonical import Canon, Form, Part
 from harness._protocol.conversation import Threads, Turn
@@ -25,10 +27,13 @@ class Player:
         self._last_poll: dict[Form, int] = {}
         self._recorded_part: dict[Part, Part] = {}
 
+    def expects(self, sent: Form) -> Form | None:
+        """The recorded request that would answer this one."""
+        return sent if self._waiting.get(sent) or sent in self._last_poll else self._with_other_secrets(sent)
+
     def play(self, sent: Form) -> int | None:
         """The first unplayed exchange with this request."""
-        form = sent if self._waiting.get(sent) or sent in self._last_poll else self._with_other_secrets(sent)
-        if form is None:
+        if (form := self.expects(sent)) is None:
             return None
         if not self._waiting[form]:
             return self._last_poll[form]
@@ -69,17 +74,20 @@ class Player:
         return children
 
     def _with_other_secrets(self, sent: Form) -> Form | None:
-        for form in self._forms_by_length.get(len(sent.items), ()):
+        # Those that share its rarest word come first, which spares a long search among many conversations.
+        likely = min(filter(None, map(self._forms_by_word.get, _words(sent))), key=len, default=[])
+        for form in chain(likely, self._waiting):
             if self._waiting[form] and self.matcher.same_request(form, sent):
                 self._recorded_part.update(zip((sent.settings, *sent.items), (form.settings, *form.items), strict=True))
                 return form
         return None
 
     @cached_property
-    def _forms_by_length(self) -> dict[int, list[Form]]:
-        forms: dict[int, list[Form]] = {}
+    def _forms_by_word(self) -> dict[str, list[Form]]:
+        forms: dict[str, list[Form]] = {}
         for form in self._waiting:
-            forms.setdefault(len(form.items), []).append(form)
+            for word in _words(form):
+                forms.setdefault(word, []).append(form)
         return forms
 
     def _is_poll(self, position: int) -> bool:
@@ -92,3 +100,9 @@ class Player:
     @cached_property
     def _background_ids(self) -> list[object]:
         return [each.response.result.get("id") or "" for each in self.recorded if each.request.get("background")]
+
+
+def _words(form: Form) -> list[str]:
+    """Words from the two ends of a request's newest part."""
+    text = (form.items[-1] if form.items else form.settings).text
+    return [*dict.fromkeys(re.findall(r"\w+", f"{form.path} {form.previous} {text[:500]} {text[-500:]}"))]

@@ -44,7 +44,7 @@ class Programs:
         """A re-run is only worth trusting if the recorded results give the recorded calls and result."""
         if items.call_id(program.item) in self._trusted:
             return
-        run = ProgramRun(program.code, items.declared_tools(recorded.exchange.request), now=self._clock(recorded))
+        run = ProgramRun(program.code, _tools_for(recorded), now=self._clock(recorded))
         try:
             step = _step(run, [])
             for batch in program.batches:
@@ -63,7 +63,7 @@ class Programs:
         """Run a program from its start to where a turn left it."""
         *answered, origin = _back_to_origin(program_id, parent)
         code = parent.conversation.programs[program_id].code
-        run = ProgramRun(code, items.declared_tools(origin.exchange.request), now=self._clock(origin))
+        run = ProgramRun(code, _tools_for(origin), now=self._clock(origin))
         step = _step(run, [])
         asked = origin
         for turn in reversed(answered):
@@ -95,6 +95,13 @@ def running_programs(turn: Turn) -> dict[str, list[Call]]:
         if (program_id := items.program_id(call.item)) in turn.conversation.programs:
             running.setdefault(program_id, []).append(call)
     return {program_id: batch for program_id, batch in running.items() if program_id not in ended}
+
+
+def _tools_for(origin: Turn) -> Iterator[tuple[str | None, Object]]:
+    """A poll may have brought the program, and then the tools are those of the request that it polls for."""
+    while not origin.exchange.request.creates_response and origin.parent:
+        origin = origin.parent
+    return items.declared_tools(origin.exchange.request)
 
 
 def _back_to_origin(program_id: str, turn: Turn | None) -> Iterator[Turn]:
@@ -144,5 +151,5 @@ def _require_same(recorded: list[str], step: Step) -> None:
             "The recorded program does not reproduce its recording, so a re-run cannot be trusted.\n\n"
             "  On the recorded results it went another way\n"
             f"    recorded  {compact(recorded)[1:-1]:.200}\n    computed  {compact(computed)[1:-1]:.200}\n\n"
-            "  It may use randomness or the exact time, or the cassette may have been edited."
+            "  It may use randomness, the exact time or a redacted value, or the cassette may have been edited."
         )

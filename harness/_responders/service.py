@@ -76,10 +76,10 @@ class Service:
 
     def unfinished(self, script: Script, *, teardown: bool) -> Mismatch | None:
         """What the app has left undone."""
-        exchanges = self.history.exchanges
-        if self._withheld or (exchanges and exchanges[-1].origin == "rejected"):
-            return None  # A fault or a rejection ended the loop.
-        if not self.left_recording and (positions := self._player.unplayed(teardown=teardown)):
+        created = (each for each in reversed(self.history.exchanges) if each.request.creates_response)
+        if (last := next(created, None)) and last.origin in ("fault", "rejected"):
+            return None  # That is what ended the loop.
+        if not (self.left_recording or self._withheld) and (positions := self._player.unplayed(teardown=teardown)):
             return self._judge.unplayed(positions)
         if self.left_recording and (unanswered := self._judge.unanswered_call()):
             return unanswered
@@ -99,22 +99,32 @@ class Service:
         """The app's next try gets the sound answer. Any other way of carrying on leaves the recording."""
         if form in self._withheld:
             return self._withheld.pop(form)
-        faulted = self.history.threads.parent_of(request)
-        if faulted is None or faulted.exchange.origin != "fault" or not request.creates_response:
-            return None
-        asked = self._player.canon.form(faulted.exchange.request)
-        if asked not in self._withheld:
+        faulted = self._fault_before(request, form)
+        if faulted is None or (asked := self._player.canon.form(faulted.exchange.request)) not in self._withheld:
             return None
         if not faulted.output and not form.items and form.settings is asked.settings:
             return replace(self._withheld.pop(asked), exact=False)  # It names the empty response, and adds nothing.
         if rejection := self._rejection(request, azure):
             return rejection
         self.left_recording = True
+        self._turns_done += not self.faults.get(self._turns_done + 1)
         sound = self._withheld.pop(asked)
         if sound.origin == "scripted":
-            return sound
-        parent = last_answered(faulted)
+            return Answer(
+                self.history.composer(request).response(request, sound.response.output, self._now), "scripted"
+            )
+        parent = last_answered(self.history.threads.parent_of(request))
         return self._improviser.create(request, parent, None, self._script_for(request, parent))
+
+    def _fault_before(self, request: Request, form: Form) -> Turn | None:
+        """The fault that a request answers, or that it gets round by putting the same question another way."""
+        if not request.creates_response:
+            return None
+        parent, last = self.history.threads.parent_of(request), self.history.threads.turns[-1]
+        if parent and parent.exchange.origin == "fault":
+            return parent
+        rephrases = last.exchange.origin == "fault" and last_answered(last.parent) is last_answered(parent)
+        return last if rephrases and not self._player.expects(form) else None
 
     def _answer(self, request: Request, form: Form, azure: bool) -> Answer:
         diverged = self.left_recording and self._follows_other_words(request)
@@ -156,7 +166,7 @@ class Service:
         if course:
             return self._rerun and course.expected not in self._player.played
         if parent is None:
-            return bool(script) and not self._player.unplayed(teardown=False)
+            return bool(script) and (self.left_recording or not self._player.unplayed(teardown=False))
         # The conversation has left the recording already, or has reached its end.
         return self.history.twin(parent) is None or bool(script) or (self._rerun and bool(parent.calls))
 

@@ -1,6 +1,5 @@
 """The live deployment that `.client` records from, as the environment describes it."""
 
-import asyncio
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from urllib.parse import urlsplit
 
+import anyio.to_thread
 import openai
 
 from harness._errors import UsageError
@@ -46,7 +46,7 @@ class Deployment:
         limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=1000, max_keepalive_connections=0)
         return openai.AsyncOpenAI(
             base_url=self.base_url,
-            api_key=self.key or partial(asyncio.to_thread, entra_token),
+            api_key=self.key or partial(anyio.to_thread.run_sync, entra_token),
             http_client=None if self is NOWHERE else openai.DefaultAsyncHttpxClient(limits=limits),
         )
 

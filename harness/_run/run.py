@@ -20,7 +20,7 @@ from harness._protocol.canonical import Canon
 from harness._protocol.capture import Capture
 from harness._protocol.exchange import Continuity, Exchange, Request, Response
 from harness._protocol.stand_in import STAND_IN
-from harness._protocol.values import Object, sorted_json
+from harness._protocol.values import Object
 from harness._protocol.wire import RequestReader
 from harness._responders.faults import Fault
 from harness._responders.matching import Matcher
@@ -36,6 +36,7 @@ from harness._run.options import Options
 from harness._run.ordering import in_fixed_order
 from harness._run.recorder import Recorder
 from harness._run.routing import Router
+from harness._run.tool_results import runs_to_store
 
 
 class Run:
@@ -180,8 +181,14 @@ class Run:
         return self.failures.first
 
     def missing_settings(self) -> str | None:
-        """The likely cause, where a test that was to record has failed before its first request."""
-        return None if self.offline or self.exchanges or environment.can_go_live() else not_ready(missing_settings())
+        """The likely cause, where a test that was to record has failed without any answer."""
+        if self.offline or any(
+            each.response.ending != "dropped" and each.response.status < 400 for each in self.exchanges
+        ):
+            return None
+        if self.exchanges:
+            return "The deployment answered no request.\n\n  To find out why:  harness doctor"
+        return None if environment.can_go_live() else not_ready(missing_settings())
 
     def unfinished(self) -> HarnessError | None:
         """What the test has left undone, now that it has ended."""
@@ -273,6 +280,6 @@ class Run:
         assert self.recorder is not None
         exchanges = in_fixed_order(*self.recorder.kept(), self._own_lane)
         recording = Cassette(exchanges, self.recorder.source, openai.__version__)
-        recording.tool_runs = sorted(self.tool_runs, key=lambda run: (run["name"], sorted_json(run["arguments"])))
+        recording.tool_runs = runs_to_store(self.tool_runs)
         recording.environment = self.variables.to_remember()
         return self.failures.current_redactor().cassette(recording)

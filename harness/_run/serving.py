@@ -12,7 +12,7 @@ from harness._cassette.redaction import Redactor
 from harness._errors import HarnessError, Mismatch, UsageError
 from harness._protocol import items
 from harness._protocol.canonical import Canon
-from harness._protocol.conversation import Conversation, Turn
+from harness._protocol.conversation import Turn
 from harness._protocol.exchange import Request, Response
 from harness._protocol.stand_in import SCRIPT_HEADER
 from harness._protocol.values import Json, Object
@@ -58,7 +58,7 @@ class StandIn:
         while self._service.rejections:
             self._fail(self._service.rejections.pop()[1])
         if self._new_script is not None:
-            self._remaining[self._service.history.threads.turns[-1].conversation] = self._new_script
+            self._remaining[self._service.history.threads.turns[-1]] = self._new_script
             self._new_script = None
         return (
             response
@@ -67,7 +67,7 @@ class StandIn:
         )
 
     def _start(self) -> None:
-        self._remaining: dict[Conversation, Script] = {}
+        self._remaining: dict[Turn, Script] = {}
         self._new_script = None
         self._player = Player(self._cassette.exchanges, self._canon, Matcher(self._redactor.text))
         self._service = Service(
@@ -88,8 +88,9 @@ class StandIn:
         return all(at in player.played for at, form in enumerate(player.forms) if form == player.forms[0])
 
     def _script_for(self, request: Request, parent: Turn | None) -> Script:
-        if parent and parent.conversation in self._remaining:
-            return self._remaining[parent.conversation]
+        if parent in self._remaining:
+            self._new_script = self._remaining[parent].copy()  # Another chat may continue from the same words.
+            return self._new_script
         if self._scripts is None:
             return deque()
         prompt = "\n".join(items.text_of(item) for item in request.items if item.get("role") == "user")

@@ -4,22 +4,32 @@ import inspect
 import typing
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from harness._protocol.values import Json, Object, dig, parsed
+from harness._run.loaded_classes import Unstorable
+from harness._run.tool_values import to_json
 
 # What frameworks pass to a tool beside the model's arguments. It differs from run to run.
 _INJECTED = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Context")
 
 
+class Arguments(NamedTuple):
+    declared: Json  # In the shape of the tool's `parameters`, or NotImplemented if the app has reshaped them.
+    of_the_model: Object  # By name, however they were passed.
+    of_the_app: Object  # Simple values of the parameters that only the handler has, such as a user's id.
+
+
 def as_json(value: Any) -> Json:
     """The value as an app would most likely send it, or NotImplemented."""
     try:
+        to_json(value)  # Refuses a cursor, file or other iterator, which pydantic would use up.
         return to_jsonable_python(value, by_alias=True)
-    except (ValueError, TypeError):
+    except (Unstorable, ValueError, TypeError, RecursionError):
         return NotImplemented
 
 
@@ -27,35 +37,28 @@ class Signature:
     def __init__(self, handler: Callable[..., Any]) -> None:
         self._handler = handler
 
-    def arguments(self, positional: tuple[Any, ...], named: dict[str, Any]) -> Object:
-        """By name, however they were passed. Raises the TypeError that the handler itself would."""
-        bound: Object = {}
-        for name, value in self._signature.bind(*positional, **named).arguments.items():
-            is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            bound |= value if is_rest else {name: value}
-        return _plain(bound)
-
-    def as_declared(self, positional: tuple[Any, ...], named: dict[str, Any], tool: Object) -> Json:
-        """The arguments in the shape of the tool's `parameters`, or NotImplemented if the app has reshaped them."""
-        try:
-            given = self.arguments(positional, named)
-        except TypeError:
-            return NotImplemented if positional else _plain(named)
-        properties = dig(tool, "parameters", "properties") or {}
+    def arguments(self, positional: tuple[Any, ...], named: dict[str, Any], tool: Object) -> Arguments:
+        """Raises the TypeError that the handler itself would."""
         own = self._signature.parameters
-        if len(given) == 1 and (name := next(iter(given))) in own and name not in properties:
-            whole = (
-                given[name][0] if own[name].kind is inspect.Parameter.VAR_POSITIONAL and given[name] else given[name]
-            )
-            if tool.get("type") == "custom":
-                return whole
-            if isinstance(parsed(whole), dict):
-                return parsed(whole)  # The handler takes all its arguments as one object.
+        given: Object = {}
+        for name, value in self._signature.bind(*positional, **named).arguments.items():
+            given |= value if own[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        schema = tool.get("parameters")
+        properties = dig(schema, "properties") or {}
         takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in own.values())
-        if not (takes_any or all(name in own for name in dig(tool, "parameters", "required") or ())):
-            return NotImplemented
-        # A parameter that only the handler has is one that the app fills in.
-        return {name: value for name, value in given.items() if name in properties or name not in own or not properties}
+        fits = takes_any or all(name in own for name in dig(schema, "required") or ())
+        if (properties or dig(schema, "additionalProperties") is False) and fits and not _holds_all(given, properties):
+            added = {name: given.pop(name) for name in [*given] if name in own and name not in properties}
+            simple = {name: value for name, value in added.items() if isinstance(value, (str, int, UUID))}
+            return Arguments(plain := _plain(given), plain, _plain(simple))
+        plain = _plain(given)
+        if len(plain) == 1 and (name := next(iter(plain))) in own and name not in properties:
+            whole = (
+                plain[name][0] if own[name].kind is inspect.Parameter.VAR_POSITIONAL and plain[name] else plain[name]
+            )
+            if tool.get("type") == "custom" or isinstance(parsed(whole), dict):
+                return Arguments(whole if tool.get("type") == "custom" else parsed(whole), plain, {})
+        return Arguments(plain if fits else NotImplemented, plain, {})
 
     def from_output(self, output: Json) -> Any:
         """What the handler must have returned for the app to send this."""
@@ -97,6 +100,16 @@ def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
 def _holds_a_model(annotation: Any) -> bool:
     is_model = hasattr(annotation, "model_fields") or hasattr(annotation, "__dataclass_fields__")
     return is_model or any(map(_holds_a_model, typing.get_args(annotation)))
+
+
+def _holds_all(given: Object, properties: Object) -> bool:
+    """Whether a handler takes the model's arguments as one object."""
+    return (
+        len(given) == 1
+        and bool(properties)
+        and not given.keys() & properties.keys()
+        and isinstance(parsed(as_json(*given.values())), (dict, list))
+    )
 
 
 def _plain(arguments: dict[str, Any]) -> Object:

@@ -1,12 +1,13 @@
 """Finds what a tool gave for some arguments in the recording."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import Generic, TypeVar
 
 from harness._cassette.cassette import Cassette
 from harness._protocol.conversation import Threads
-from harness._protocol.values import Json, Object, sorted_json
+from harness._protocol.values import Json, Object, sorted_json, without
 from harness._responders.matching import Matcher
 
 T = TypeVar("T")
@@ -18,15 +19,35 @@ class _ByArguments(Generic[T]):
     def __init__(self) -> None:
         self.queues: dict[str, tuple[Json, deque[T]]] = {}
 
-    def take(self, arguments: Json, matcher: Matcher) -> T | None:
+    def take(self, arguments: Json, matcher: Matcher, prefer: Callable[[T], bool] = lambda result: True) -> T | None:
         found = self.queues.get(sorted_json(arguments))
         fitting = (each for each in self.queues.values() if not any(matcher.differences(each[0], arguments)))
         if not (found := found or next(fitting, None)):
             return None
-        return found[1].popleft() if len(found[1]) > 1 else found[1][0]
+        queue = found[1]
+        at = next((at for at, result in enumerate(queue) if prefer(result)), 0)
+        result = queue[at]
+        if len(queue) > 1:
+            del queue[at]
+        return result
 
     def add(self, arguments: Json, result: T) -> None:
         self.queues.setdefault(sorted_json(arguments), (arguments, deque()))[1].append(result)
+
+
+def runs_to_store(runs: list[Object]) -> list[Object]:
+    """In a fixed order. What the app added to the arguments is kept only where it tells two results apart."""
+    alike: dict[tuple[str, str], list[Object]] = {}
+    for run in runs:
+        alike.setdefault((run["name"], sorted_json(run["arguments"])), []).append(run)
+    stored = []
+    for _, group in sorted(alike.items()):
+        differ = len({sorted_json(without(run, "context")) for run in group}) > 1
+        telling = [key for key in group[0]["context"] if differ and len({run["context"].get(key) for run in group}) > 1]
+        for run in group:
+            context = {key: run["context"].get(key) for key in telling}
+            stored.append(without(run, "context") | ({"context": context} if context else {}))
+    return stored
 
 
 class RecordedResults:
@@ -37,9 +58,13 @@ class RecordedResults:
         for run in cassette.tool_runs:
             self._runs.setdefault(run["name"], _ByArguments()).add(run["arguments"], run)
 
-    def next_run(self, name: str, arguments: Object) -> Object | None:
+    def next_run(self, name: str, arguments: Object, context: Object) -> Object | None:
         """A run of the real handler."""
-        return self._runs[name].take(arguments, self._matcher) if name in self._runs else None
+        if name not in self._runs:
+            return None
+        return self._runs[name].take(
+            arguments, self._matcher, lambda run: run.get("context", {}).items() <= context.items()
+        )
 
     def next_output(self, name: str, arguments: Json) -> Json:
         """What the app sent for a call, for a tool with no recorded runs, as in an imported cassette."""

@@ -5,18 +5,22 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import anyio
+
 from harness._errors import HarnessError, Mismatch, UsageError
 from harness._protocol import items
 from harness._protocol.placeholders import PLACEHOLDER
 from harness._protocol.schemas import schema_problem
 from harness._protocol.values import Json, Object, compact, parsed
+from harness._run.loaded_classes import Unstorable
 from harness._run.options import require_known
 from harness._run.run import Run
-from harness._run.signatures import Signature, as_json
+from harness._run.signatures import Arguments, Signature, as_json
 from harness._run.tool_results import RecordedResults
-from harness._run.tool_values import Unstorable, exception_from_json, exception_to_json, from_json, to_json
+from harness._run.tool_values import exception_from_json, exception_to_json, from_json, to_json
 
 Handler = Callable[..., Any]
+_SECONDS_TO_CANCEL = 120
 
 
 class Toolbox:
@@ -105,14 +109,18 @@ class _Tool:
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any], *, awaited: bool) -> Any:
         __tracebackhide__ = True
         tool = self._toolbox.definition(self._name)
-        if "tool-arguments" in self._run.rules:
-            self._check("arguments", self._signature.as_declared(positional, named, tool), tool, "parameters")
-        arguments = self._signature.arguments(positional, named)
+        try:
+            arguments = self._signature.arguments(positional, named, tool)
+        except TypeError:
+            self._check("arguments", NotImplemented if positional else as_json(named), tool, "parameters")
+            raise
+        self._check("arguments", arguments.declared, tool, "parameters")
         if self._fake:
             return _then(self._fake(*positional, **named), lambda result: self._faked(result, tool))
         if self._run.offline:
-            return self._recorded(arguments, self._signature.as_declared(positional, named, tool), awaited)
-        note = functools.partial(self._note, {"name": self._name, "arguments": arguments})
+            return self._recorded(arguments, awaited)
+        run = {"name": self._name, "arguments": arguments.of_the_model, "context": arguments.of_the_app}
+        note = functools.partial(self._note, run)
         try:
             result = self._model(*positional, **named)
         except Exception as error:
@@ -121,11 +129,16 @@ class _Tool:
         later = inspect.isawaitable(result) and not awaited
         return _then(result, lambda value: note(value, awaited=later), lambda error: note(error=error, awaited=later))
 
-    def _note(self, run: Object, result: Any = None, *, error: Exception | None = None, awaited: bool = False) -> Any:
+    def _note(
+        self, run: Object, result: Any = None, *, error: BaseException | None = None, awaited: bool = False
+    ) -> Any:
         try:
-            outcome = {"returned": to_json(result)} if error is None else {"raised": exception_to_json(error)}
+            if error is None:
+                outcome = {"returned": to_json(result)}
+            else:
+                outcome = {"raised": exception_to_json(error)} if isinstance(error, Exception) else {"cancelled": True}
         except (Unstorable, RecursionError) as problem:
-            advice = "Return one of those, give the tool a fake, or let the app run this handler itself in replay."
+            advice = "Return plainer data, give the tool a fake, or let the app run this handler itself in replay."
             raise self._run.fail(
                 UsageError(f"The result of {self._name} cannot be recorded: {problem}.\n\n  {advice}")
             ) from None
@@ -134,20 +147,25 @@ class _Tool:
 
     def _faked(self, result: Any, tool: Object) -> Any:
         __tracebackhide__ = True
-        if "output-schema" in self._run.rules:
-            self._check(
-                "fake result", parsed(result) if isinstance(result, str) else as_json(result), tool, "output_schema"
-            )
+        self._check(
+            "fake result", parsed(result) if isinstance(result, str) else as_json(result), tool, "output_schema"
+        )
         return self._signature.as_annotated(result) if isinstance(result, (dict, list)) else result
 
-    def _recorded(self, arguments: Object, declared: Json, awaited: bool) -> Any:
+    async def _until_cancelled(self) -> None:
+        await anyio.sleep(_SECONDS_TO_CANCEL)
+        raise self._run.fail(Mismatch(f"The app cancelled {self._name} while recording, and now it goes on waiting."))
+
+    def _recorded(self, arguments: Arguments, awaited: bool) -> Any:
         __tracebackhide__ = True
-        stored = self._toolbox.recorded.next_run(self._name, arguments)
+        stored = self._toolbox.recorded.next_run(self._name, arguments.of_the_model, arguments.of_the_app)
         if stored is None:
-            sent = self._toolbox.recorded.next_output(self._name, declared)
+            sent = self._toolbox.recorded.next_output(self._name, arguments.declared)
             if sent is None:
-                raise self._run.fail(self._no_result(arguments))
+                raise self._run.fail(self._no_result(arguments.of_the_model))
             return self._signature.from_output(sent)
+        if stored.get("cancelled"):
+            return self._until_cancelled()
         if stored.get("awaited") and not awaited:
             return _later(lambda: self._rebuilt(stored))
         return self._rebuilt(stored)
@@ -186,8 +204,12 @@ class _Tool:
 
     def _check(self, what: str, value: Json, tool: Object, schema: str) -> None:
         __tracebackhide__ = True
-        if value is not NotImplemented and (problem := schema_problem(value, tool.get(schema))):
-            rule = "tool-arguments" if schema == "parameters" else "output-schema"
+        rule = "tool-arguments" if schema == "parameters" else "output-schema"
+        if (
+            rule in self._run.rules
+            and value is not NotImplemented
+            and (problem := schema_problem(value, tool.get(schema)))
+        ):
             problem = self._run.failures.redacted(problem)
             raise self._run.fail(
                 self._run.messages.against_schema(f"The {what} of {self._name}", schema, problem, rule)
@@ -210,7 +232,7 @@ def _is_async(handler: Handler) -> bool:
     return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
 
 
-def _then(result: Any, on_value: Callable[[Any], Any], on_error: Callable[[Exception], Any] | None = None) -> Any:
+def _then(result: Any, on_value: Callable[[Any], Any], on_error: Callable[[BaseException], Any] | None = None) -> Any:
     """Pass a result on now or, if it must be awaited, then."""
     if not inspect.isawaitable(result):
         return on_value(result)
@@ -218,7 +240,7 @@ def _then(result: Any, on_value: Callable[[Any], Any], on_error: Callable[[Excep
     async def awaited() -> Any:
         try:
             value = await result
-        except Exception as error:
+        except BaseException as error:
             if on_error:
                 on_error(error)
             raise

@@ -102,16 +102,22 @@ class Case:
         call = self.parent.conversation.calls.get(items.call_id(item)) if self.parent else None
         if call:
             return call.item
-        return next((i for i in self.sent if items.is_call(i) and items.call_id(i) == items.call_id(item)), {})
+        return self._sent_calls.get(items.call_id(item), {})
+
+    @cached_property
+    def _sent_calls(self) -> dict[str, Object]:
+        return {items.call_id(item): item for item in self.sent if items.is_call(item)}
+
+    @cached_property
+    def tools(self) -> dict[tuple[str, str], Object]:
+        """By namespace, which is empty for none, and name."""
+        return {(str(space or ""), str(tool.get("name"))): tool for space, tool in items.declared_tools(self.request)}
 
     def results_with_schema(self) -> Iterator[tuple[Object, str, Object]]:
         """Each new result of a function that declares an `output_schema`: its call, its text and the schema."""
         outputs = [item for _, item in self.fresh if item.get("type") == "function_call_output"]
-        tools = (
-            {(space, tool.get("name")): tool for space, tool in items.declared_tools(self.request)} if outputs else {}
-        )
         for output in outputs:
             call, text = self.issued_call(output), items.output_value(output)
-            schema = dig(tools.get((call.get("namespace"), call.get("name"))), "output_schema")
+            schema = dig(self.tools.get((str(call.get("namespace") or ""), str(call.get("name")))), "output_schema")
             if schema and isinstance(text, str):
                 yield call, text, schema

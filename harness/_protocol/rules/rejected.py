@@ -147,9 +147,7 @@ def _dropped_reasoning(case: Case) -> Iterator[Violation]:
 def _missing_namespace(case: Case) -> Iterator[Violation]:
     for at, item in case.fresh:
         if item.get("type") == "function_call" and not item.get("namespace"):
-            spaces = [
-                space for space, tool in items.declared_tools(case.request) if tool.get("name") == item.get("name")
-            ]
+            spaces = [space for space, name in case.tools if name == item.get("name")]
             if (spaces and all(spaces)) or case.issued_call(item).get("namespace") not in (None, item.get("name")):
                 message = (
                     f"Missing namespace for function_call '{item.get('name')}'. It does not exist in the default "

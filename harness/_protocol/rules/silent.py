@@ -19,6 +19,21 @@ def _dropped_program(case: Case) -> Iterator[Violation]:
             return
 
 
+def _dropped_item(case: Case) -> Iterator[Violation]:
+    """An app may trim a whole program from its history, but not a part of one."""
+    programs = set(case.ids("program")) if case.sees_all_history and not case.stateful else set()
+    present = {(items.kind(item), items.call_id(item)) for item in case.sent} if programs else set()
+    turn = case.parent if programs else None
+    while turn:
+        for item in turn.output if turn.exchange.response.ending == "complete" else ():
+            kind = items.kind(item)
+            program = items.call_id(item) if kind == "program_output" else items.program_id(item)
+            if program in programs and (kind, items.call_id(item)) not in present:
+                yield Violation(f"a program was sent back without its {kind} item, which the service requires")
+                return
+        turn = turn.parent
+
+
 def _dropped_caller(case: Case) -> Iterator[Violation]:
     for _, item in case.fresh:
         if items.is_call(item) or items.is_output(item):
@@ -71,6 +86,7 @@ def _output_schema(case: Case) -> Iterator[Violation]:
 
 SILENT = {
     "dropped-program": _dropped_program,
+    "dropped-item": _dropped_item,
     "dropped-caller": _dropped_caller,
     "altered-item": _altered_item,
     "misplaced-item": _misplaced_item,
