@@ -8,11 +8,11 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.features import added, commands, scaling
+from benchmarks.features import added, commands, scaling, shapes
 from benchmarks.under_pytest import peers, suite
 from benchmarks.verdicts import verdicts
 
-TABLES = {table.__name__: table for table in (peers, verdicts, added, scaling, suite, commands)}
+TABLES = {table.__name__: table for table in (peers, verdicts, added, scaling, shapes, suite, commands)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")

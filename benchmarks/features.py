@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import shutil
 import statistics
 import subprocess
@@ -15,13 +16,13 @@ import openai
 import vcr
 
 from benchmarks.traffic import MODEL, Work, in_memory
-from harness import program, use_cassette
+from harness import call, program, use_cassette
 from tests.deployment import Deployment
 from tests.stock import HANDLERS, ask, ask_async, units
 
 URL = "http://127.0.0.1:1/v1"
-LOOP = """const stock = await tools.get_inventory({sku: "a"});
-for (let n = 0; n < stock.available_units; n++) await tools.get_demand({sku: "s" + n});"""
+SKUS = """const stock = await tools.get_inventory({sku: "a"});
+const skus = Array.from({length: stock.available_units}, (_, n) => ({sku: "s" + n}))"""
 
 
 def seconds(action, repeats):
@@ -38,8 +39,8 @@ def against(baseline, action, repeats):
     return map(min, zip(*((seconds(baseline, 1), seconds(action, 1)) for _ in range(repeats)), strict=True))
 
 
-def ms(value):
-    return f"{value * 1000:,.1f} ms"
+def ms(value, digits=1):
+    return f"{value * 1000:,.{digits}f} ms"
 
 
 def peak_megabytes(action):
@@ -63,11 +64,11 @@ def replay(path, settings, handlers=HANDLERS, **options):
     return h
 
 
-def replay_bytes(path, bodies):
+def post_bytes(path, bodies, mode="none", url=URL):
     """The harness alone: ready-made requests in, bytes out, and no SDK."""
-    with use_cassette(path), httpx2.Client() as client:
+    with use_cassette(path, mode), httpx2.Client() as client:
         for body in bodies:
-            client.post(f"{URL}/responses", content=body, headers={"content-type": "application/json"})
+            client.post(f"{url}/responses", content=body, headers={"content-type": "application/json"})
 
 
 def scaling(scratch, seed, rounds):
@@ -86,6 +87,7 @@ def scaling(scratch, seed, rounds):
         "Our replay, without the SDK",
         "Per MB",
         "Our peak memory",
+        "Recording, without the SDK",
         "Transcript",
     )
     for name, work in works.items():
@@ -94,10 +96,22 @@ def scaling(scratch, seed, rounds):
         bodies = [json.dumps(request, separators=(",", ":")).encode() for request in played.requests]
         megabytes = (sum(map(len, bodies)) + sum(len(reply.content) for reply in replies)) / 1e6
         floor = seconds(partial(ask, in_memory(replies), MODEL, **settings), 1)
-        own = seconds(partial(replay_bytes, path, bodies), rounds)
-        memory = peak_megabytes(partial(replay_bytes, path, bodies))
+        own = seconds(partial(post_bytes, path, bodies), rounds)
+        memory = peak_megabytes(partial(post_bytes, path, bodies))
+        with Deployment(scratch) as server:
+            server.queued += replies
+            recording = seconds(partial(post_bytes, scratch / "again.json", bodies, "all", server.url), 1)
         transcript = seconds(partial(getattr, played, "transcript"), rounds)
-        yield name, f"{megabytes:,.1f} MB", ms(floor), ms(own), ms(own / megabytes), f"{memory:,.1f} MB", ms(transcript)
+        yield (
+            name,
+            f"{megabytes:,.1f} MB",
+            ms(floor),
+            ms(own),
+            ms(own / megabytes),
+            f"{memory:,.1f} MB",
+            ms(recording),
+            ms(transcript),
+        )
 
 
 def added(scratch, seed, rounds):
@@ -144,24 +158,54 @@ def added(scratch, seed, rounds):
 
             yield row(f"Recording {name}, per turn", live, recording, 5 * rounds, turns)
 
-    for calls in (50, 500):
-        with Deployment(scratch) as server, use_cassette(scratch / "loop.json", "all"):
-            server.plays([program(LOOP), "Done."])
-            ask(
-                openai.OpenAI(base_url=server.url, api_key="key"),
-                MODEL,
-                HANDLERS | {"get_inventory": units(1)},
-                stateful=True,
-            )
-        rerun = partial(
-            replay, scratch / "loop.json", {"stateful": True}, HANDLERS | {"get_inventory": units(calls)}, rerun=True
-        )
-        yield (
-            f"Re-run with {calls} sequential calls, per call, SDK included",
-            "",
-            ms(seconds(rerun, rounds) / calls),
-            "",
-        )
+
+def shapes(scratch, seed, rounds):
+    """Work of other shapes, with the SDK's time included."""
+
+    def rerun(code, count, **settings):
+        def converse(h, count):
+            ask(h.client, MODEL, h.tools(get_inventory=units(count), get_demand=HANDLERS["get_demand"]), **settings)
+
+        with Deployment(scratch) as server, use_cassette(scratch / "loop.json", "all") as h:
+            server.plays([program(f"{SKUS}; {code}"), "Done."])
+            h.client = openai.OpenAI(base_url=server.url, api_key="key")
+            converse(h, 1)
+
+        def again():
+            with use_cassette(scratch / "loop.json", rerun=True) as h:
+                converse(h, count)
+
+        return again
+
+    def chats(count):
+        async def converse(h, key):
+            handlers, numbers = h.tools(HANDLERS), random.Random(key).sample(range(count), count)
+            await asyncio.gather(*(ask_async(h.async_client, MODEL, handlers, f"{n} api_key={key}") for n in numbers))
+
+        with Deployment(scratch) as server, use_cassette(scratch / "chats.json", "all") as h:
+            server.plays([call("get_inventory", sku="a"), "Done."])
+            h.async_client = openai.AsyncOpenAI(base_url=server.url, api_key="key")
+            asyncio.run(converse(h, random.Random(seed).randbytes(16).hex()))
+
+        def again():
+            with use_cassette(scratch / "chats.json") as h:
+                asyncio.run(converse(h, "other"))
+
+        return again
+
+    in_turn, at_once = (
+        "for (const s of skus) await tools.get_demand(s)",
+        "await Promise.all(skus.map(tools.get_demand))",
+    )
+    works = {
+        "Re-run, sequential calls, previous_response_id": (50, partial(rerun, in_turn, stateful=True)),
+        "Re-run, sequential calls, stateless": (50, partial(rerun, in_turn)),
+        "Re-run, calls in one batch": (500, partial(rerun, at_once)),
+        "Replay, concurrent conversations with a secret": (20, chats),
+    }
+    yield "Work", "Count", "Each", "Count", "Each"
+    for name, (small, prepare) in works.items():
+        yield name, *(cell for n in (small, small * 10) for cell in (f"{n:,}", ms(seconds(prepare(n), 3) / n, 2)))
 
 
 def commands(scratch, seed, rounds):

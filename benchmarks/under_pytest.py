@@ -39,7 +39,7 @@ def test_app(number):
 """
 # The whole protocol of a test, so that work in any plugin's report hooks counts as well.
 TIMER = """
-import json, time, pytest
+import json, time, psutil, pytest
 times = []
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -51,6 +51,7 @@ def pytest_runtest_protocol():
 
 def pytest_sessionfinish(session):
     (session.config.rootpath / "times.json").write_text(json.dumps(times))
+    (session.config.rootpath / "memory").write_text(str(psutil.Process().memory_info().rss))
 """
 
 
@@ -133,7 +134,7 @@ def peers(scratch, seed, rounds):
 
 
 def suite(scratch, seed, rounds):
-    yield "Whole pytest process", "Floor", "harness", "Added per test"
+    yield "Whole pytest process", "Floor", "harness", "Added per test", "Memory added"
     for count in (200, 2000):
         for tool in ("floor", "harness"):
             prepare(scratch / f"{tool}{count}", tool, Work(seed), count, shared=False)
@@ -141,8 +142,15 @@ def suite(scratch, seed, rounds):
             floor, own = (
                 pytest_in(scratch / f"{tool}{count}", TOOLS[tool][0], *flags) for tool in ("floor", "harness")
             )
+            used = [int((scratch / f"{tool}{count}" / "memory").read_text()) for tool in ("floor", "harness")]
             name = f"{count:,} tests{', xdist -n2' * bool(flags)}"
-            yield name, f"{floor:.1f} s", f"{own:.1f} s", f"{(own - floor) / count * 1000:.1f} ms"
+            yield (
+                name,
+                f"{floor:.1f} s",
+                f"{own:.1f} s",
+                f"{(own - floor) / count * 1000:.1f} ms",
+                "" if flags else f"{(used[1] - used[0]) / 1e6:.0f} MB",
+            )
     (scratch / "pytest.ini").write_text("[pytest]\n")
     (scratch / "test_other.py").write_text("def test_other(): pass\n")
     times = [
@@ -151,4 +159,4 @@ def suite(scratch, seed, rounds):
     ]
     without, alone, with_syrupy = map(min, zip(*times, strict=True))
     for name, own in (("One test that does not use it", alone), ("The same, counting syrupy's plugin", with_syrupy)):
-        yield name, f"{without * 1000:.0f} ms", f"{own * 1000:.0f} ms", f"{(own - without) * 1000:.0f} ms"
+        yield name, f"{without * 1000:.0f} ms", f"{own * 1000:.0f} ms", f"{(own - without) * 1000:.0f} ms", ""
