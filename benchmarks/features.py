@@ -205,7 +205,14 @@ def shapes(scratch, seed, rounds):
     }
     yield "Work", "Count", "Each", "Count", "Each"
     for name, (small, prepare) in works.items():
-        yield name, *(cell for n in (small, small * 10) for cell in (f"{n:,}", ms(seconds(prepare(n), 3) / n, 2)))
+        yield (
+            name,
+            *(
+                cell
+                for n in (small, small * 10)
+                for cell in (f"{n:,}", ms(seconds(prepare(n), 3 if n == small else 1) / n, 2))
+            ),
+        )
 
 
 def commands(scratch, seed, rounds):

@@ -62,7 +62,7 @@ def test_mismatch_is_one_failure_that_fits_a_screen(project, body, first_line):
     project.write(STOCK)
     project.record()
     project.write(f"def test_stock(harness):\n    {body}")
-    result = project.run("-q")
+    result = project.run("-q", "-rN")
     result.assert_outcomes(failed=1)
     command = "  To record again:  pytest test_app.py::test_stock --harness-record=all --snapshot-update"
     result.stdout.fnmatch_lines([first_line, command])
