@@ -7,6 +7,7 @@ import zlib
 from datetime import UTC, datetime
 
 import brotli
+import openai
 import pytest
 
 from harness import use_cassette
@@ -228,3 +229,13 @@ def test_tools_are_served_from_the_outputs_in_imported_requests(tmp_path):
         run.client.responses.create(**first)
         assert tools["stock"](sku="a") == {"units": 42}
         run.client.responses.create(**second)
+
+
+def test_sdk_request_that_was_kept_with_its_whole_url_replays(tmp_path):
+    sent = {"model": "e", "input": "x", "encoding_format": "float"}
+    answer = {"data": [{"embedding": [0.5]}]}
+    cassette = imported(tmp_path, vcr_yaml(interaction("http://127.0.0.1:1/v1/embeddings", sent, answer)))
+    assert cassette.exchanges[0].request.path.startswith("http://")
+    with use_cassette(tmp_path / "new/old.json"):
+        client = openai.OpenAI(base_url="http://127.0.0.1:1/v1")
+        assert client.embeddings.create(**sent).data[0].embedding == [0.5]

@@ -281,19 +281,22 @@ def test_new_conversation_after_a_divergence_takes_the_next_reply(deployment, ca
 
 
 def test_program_that_came_by_a_poll(deployment, cassette):
-    def in_background(h, handlers):
+    def in_background(h, *names):
         def create(**request):
             response = h.client.responses.create(**request, background=True)
             return h.client.responses.retrieve(response.id) if response.status == "queued" else response
 
-        return ask(SimpleNamespace(responses=SimpleNamespace(create=create)), h.model, handlers, stateful=True)
+        client = SimpleNamespace(responses=SimpleNamespace(create=create))
+        return ask(client, h.model, listing(*names), tools=LISTING, stateful=True)
 
-    deployment.queued += [
-        lambda reply: reply.json(json.loads(reply.content) | {"status": "queued", "output": []}),
-        None,
-    ] * 3
+    def queued(reply):
+        return reply.json(json.loads(reply.content) | {"status": "queued", "output": []})
+
+    code = "const names = await tools.names(); for (const name of names) await tools.look_up({name}); text(names[0])"
+    deployment.plays([{"program": code}, ANSWER])
+    deployment.queued += [queued, None] * 3
     with use_cassette(cassette, "all") as h:
-        in_background(h, HANDLERS)
-    for count, answer in ((99, ANSWER), (0, "[harness placeholder")):
+        in_background(h, "a")
+    for names, answer in (("abcd", ANSWER), ("b", "[harness placeholder")):
         with use_cassette(cassette, rerun=True) as h:
-            assert in_background(h, {**HANDLERS, "get_inventory": units(count)}).startswith(answer)
+            assert in_background(h, *names).startswith(answer)

@@ -42,7 +42,7 @@ class Improviser:
             twin = None
             if course:
                 # Where the recorded program made fewer calls than this one, its last turn stands for the rest.
-                twin = self._history.twin_position(parent) if course.position == course.expected else course.expected
+                twin = self._history.twin_position(parent) if course.is_last else course.expected
             return Answer(compose.response(request, output, self._now), "computed", twin)
         if course and (spoken := model_part(course.spoken)):
             self._player.mark_played(course.position)

@@ -15,6 +15,7 @@ class Course:
     """Where a recorded conversation goes after some turn."""
 
     expected: int  # The next recorded request.
+    is_last: bool  # Whether that request is the one that the model answers.
     spoken: Turn  # The next recorded turn in which the model takes part, or else the last.
     position: int  # That turn's position in the cassette.
     findings: list[Finding]  # How the request differs from the expected one, results aside.
@@ -55,12 +56,11 @@ class Tracker:
             [part for part in form.items if part.answers and not self._is_traffic(part)] for form in (recorded, sent)
         ]
         same = len(direct[0]) == len(direct[1]) and all(map(player.matcher.same_part, *direct))
-        position = expected
-        while not model_part(player.threads.turns[position]) and (
-            after := player.children.get(player.threads.turns[position])
-        ):
-            position = after[0]
-        return Course(expected, player.threads.turns[position], position, findings, same)
+        turns, position, is_last = player.threads.turns, expected, True
+        while not model_part(turns[position]) and turns[position] in player.children:
+            position = player.children[turns[position]][0]
+            is_last &= not turns[position].exchange.request.creates_response
+        return Course(expected, is_last, turns[position], position, findings, same)
 
     def _outline(self, form: Form) -> Form:
         """A request without its programs' calls and results, and without the values of direct results."""

@@ -13,11 +13,19 @@ class Router:
         self.record_hosts = [host.lower() for host in record_hosts]
         self._allow_hosts = [host.lower() for host in allow_hosts]
         self._deployments = Deployments()
+        self._kept_whole: set[str] = set()
+
+    def replays(self, paths: Iterable[str]) -> None:
+        """Take in the other hosts that a cassette has. An import may have kept the SDK's requests among them."""
+        self._kept_whole = {path.partition("?")[0] for path in paths if "://" in path[:9]}
+        self.record_hosts += sorted({urlsplit(url).netloc.rpartition("@")[2].lower() for url in self._kept_whole})
 
     def path(self, method: str, url: str, headers: Mapping[str, str]) -> str | None:
         """What a cassette calls a request, or None if it has no place in one."""
         if path := self._deployments.responses_path(method, url, headers):
             return path
+        if url.partition("?")[0] in self._kept_whole:
+            return url
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port
         if is_token_request(url) or (self.lets_through(host, port) and not self._deployments.serves(url)):

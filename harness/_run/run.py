@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import openai
 
@@ -212,10 +211,7 @@ class Run:
         return self.path if good else rejected
 
     def _prepare_replay(self) -> None:
-        others = {
-            urlsplit(each.request.path).netloc for each in self.cassette.exchanges if "://" in each.request.path[:9]
-        }
-        self._router.record_hosts += [host.rpartition("@")[2].lower() for host in sorted(others)]
+        self._router.replays(each.request.path for each in self.cassette.exchanges)
         values = environment.stand_in_values(self.cassette.environment, self.options.env, may_record=self._may_record)
         self.cleanups.enter_context(environment.filled_in({environment.MODEL_VARIABLE: self.model, **values}))
 
