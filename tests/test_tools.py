@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, HttpUrl, IPvAnyAddress, RootModel, Valida
 
 from harness import Mismatch, UsageError, use_cassette
 from tests.deployment import Deployment, Reply
-from tests.stock import ANSWER, HANDLERS, SCRIPT, TOOLS, closed, function, run, units
+from tests.stock import ANSWER, HANDLERS, SCRIPT, TOOLS, ask_async, closed, function, run, units
 
 T = TypeVar("T")
 
@@ -346,3 +346,18 @@ async def test_handler_that_the_app_timed_out_is_timed_out_again(cassette):
     for mode in ("all", "none"):
         with use_cassette(cassette, mode) as h, pytest.raises(TimeoutError):
             await asyncio.wait_for(h.tools([slow])["slow"](), 0.01)
+
+
+async def test_requests_of_a_real_handler_are_no_part_of_the_recording(deployment, cassette):
+    deployment.plays({"Inner": ["From the inner model."], "": [{"call": "f"}, ANSWER]})
+    transcripts = set()
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            inner = {
+                "f": lambda h=h: run(h, prompt="Inner"),
+                "g": partial(ask_async, h.async_client, h.model, prompt="Inner"),
+            }
+            tools = h.tools(inner)
+            assert (run(h, tools), await tools["g"]()) == (ANSWER, "From the inner model.")
+        transcripts.add(h.transcript)
+    assert (len(transcripts), len(h.requests), len(deployment.seen)) == (1, 2, 4)

@@ -29,7 +29,7 @@ class _Message(_Strict):
 
 
 class StoredRequest(_Message):
-    method: str
+    method: str = Field(pattern=r"^[A-Z-]+$")
     path: str
     """Below the deployment's base URL, with the query. A whole URL for another host."""
 

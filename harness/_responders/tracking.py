@@ -58,7 +58,9 @@ class Tracker:
         same = len(direct[0]) == len(direct[1]) and all(map(player.matcher.same_part, *direct))
         turns, position, is_last = player.threads.turns, expected, True
         while not model_part(turns[position]) and turns[position] in player.children:
-            position = player.children[turns[position]][0]
+            # A poll that found its response failed is a dead end, and the app's next try stands beside it.
+            after = player.children[turns[position]]
+            position = next((at for at in after if turns[at].output or turns[at] in player.children), after[0])
             is_last &= not turns[position].exchange.request.creates_response
         return Course(expected, is_last, turns[position], position, findings, same)
 

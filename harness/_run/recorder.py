@@ -1,6 +1,8 @@
 """Keeps what a live run sends and receives."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -19,6 +21,18 @@ from harness._responders.messages import Messages
 if TYPE_CHECKING:
     from harness._cassette.redaction import Redactor
 
+_in_handler: ContextVar[bool] = ContextVar("harness_in_handler", default=False)
+
+
+@contextmanager
+def running_handler() -> Iterator[None]:
+    """A real handler does not run in replay, so the requests that it makes itself are no part of the recording."""
+    token = _in_handler.set(True)
+    try:
+        yield
+    finally:
+        _in_handler.reset(token)
+
 
 class Recorder:
     def __init__(self, redactor: "Redactor", messages: Messages, rules: Collection[str]) -> None:
@@ -27,6 +41,7 @@ class Recorder:
         self._rules = [rule for rule in SILENT if rule in rules]
         self._rulebook = Rulebook(Threads())
         self._lanes: dict[Capture, object] = {}
+        self._of_handlers: list[Capture] = []
         self._unread: list[Capture] = []  # Not yet known to the rulebook.
         self._failed: list[Capture] = []  # The SDK may yet try these again.
         self._retry_of: dict[Capture, Capture] = {}
@@ -34,6 +49,9 @@ class Recorder:
 
     def begin(self, request: Request, url: str, headers: Mapping[str, str], *, teardown: bool) -> Capture:
         self._redactor.learn_request(url, headers.items())
+        if _in_handler.get():
+            self._of_handlers.append(Capture(request, self._read_headers))
+            return self._of_handlers[-1]
         self._catch_up()
         if violations := self._rulebook.check(request, self._rules):
             raise self._messages.broken_rule(len(self._lanes) + 1, violations)
@@ -75,7 +93,7 @@ class Recorder:
     def tokens(self) -> tuple[int, int]:
         """Input and output tokens spent."""
         meter = Meter()
-        spent = [usage for capture in self._lanes if (usage := meter.read(capture.exchange))]
+        spent = [usage for capture in (*self._lanes, *self._of_handlers) if (usage := meter.read(capture.exchange))]
         return sum(usage.input for usage in spent), sum(usage.output for usage in spent)
 
     def _read_headers(self, headers: Headers) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import anyio
@@ -14,6 +14,7 @@ from harness._protocol.schemas import schema_problem
 from harness._protocol.values import Json, Object, compact, parsed
 from harness._run.loaded_classes import Unstorable
 from harness._run.options import require_known
+from harness._run.recorder import running_handler
 from harness._run.run import Run
 from harness._run.signatures import Arguments, Signature, as_json
 from harness._run.tool_results import RecordedResults
@@ -122,11 +123,13 @@ class _Tool:
         run = {"name": self._name, "arguments": arguments.of_the_model, "context": arguments.of_the_app}
         note = functools.partial(self._note, run)
         try:
-            result = self._model(*positional, **named)
+            with running_handler():
+                result = self._model(*positional, **named)
         except Exception as error:
             note(error=error)
             raise
         later = inspect.isawaitable(result) and not awaited
+        result = _as_handler(result) if inspect.isawaitable(result) else result
         return _then(result, lambda value: note(value, awaited=later), lambda error: note(error=error, awaited=later))
 
     def _note(
@@ -247,6 +250,11 @@ def _then(result: Any, on_value: Callable[[Any], Any], on_error: Callable[[BaseE
         return on_value(value)
 
     return awaited()
+
+
+async def _as_handler(result: Awaitable[Any]) -> Any:
+    with running_handler():
+        return await result
 
 
 async def _later(get: Callable[[], Any]) -> Any:
