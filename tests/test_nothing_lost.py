@@ -139,3 +139,12 @@ async def test_request_that_the_app_cancels_is_named_as_such(deployment, cassett
         await asyncio.to_thread(arrived.wait)
         request.cancel()
         await asyncio.wait([request])
+
+
+def test_snapshot_is_updated_only_with_its_cassette(project, deployment):
+    test = "def test_stock(harness, transcript_snapshot):\n    answer = run(harness)\n"
+    project.write(test + "    assert harness.transcript == transcript_snapshot\n    assert answer == ANSWER")
+    project.record("--snapshot-update")
+    deployment.plays(["No idea."])
+    project.record("--snapshot-update").assert_outcomes(failed=1)
+    project.run().assert_outcomes(passed=1)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import partial, wraps
 from typing import Generic, TypeVar
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import httpx2
@@ -361,3 +362,39 @@ async def test_requests_of_a_real_handler_are_no_part_of_the_recording(deploymen
             assert (run(h, tools), await tools["g"]()) == (ANSWER, "From the inner model.")
         transcripts.add(h.transcript)
     assert (len(transcripts), len(h.requests), len(deployment.seen)) == (1, 2, 4)
+
+
+def with_connection(handler):
+    return wraps(handler)(lambda *arguments, **named: handler(object(), *arguments, **named))
+
+
+@dataclass
+class Query:
+    sku: str
+    depot: int | None = None
+
+
+# A handler, and how the app passes it the model's arguments.
+SHAPES = {
+    "default filled in": (lambda sku, depot: sku, lambda f, given: f(given["sku"], given.get("depot"))),
+    "one dataclass": (lambda query: query.sku, lambda f, given: f(Query(**given))),
+    "renamed": (lambda product: product, lambda f, given: f(given["sku"])),
+    "dict and an id": (lambda given, request_id: given["sku"], lambda f, given: f(given, uuid4())),
+    "keyword of the app": (lambda **named: named["sku"], lambda f, given: f(**given, user="u")),
+    "positional": (lambda *given: given[0], lambda f, given: f(given["sku"])),
+    "decorated": (with_connection(lambda connection, sku: sku), lambda f, given: f(**given)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("runs_are_recorded", [True, False])
+def test_any_way_of_passing_sound_arguments_replays(deployment, cassette, shape, runs_are_recorded):
+    handler, dispatch = SHAPES[shape]
+    parameters = closed(sku="string", depot="integer") | {"required": ["sku"]}
+    deployment.plays([[{"call": "f", "arguments": {"sku": sku}} for sku in "ab"], ANSWER])
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            f = h.tools({"f": handler})["f"] if runs_are_recorded or mode == "none" else handler
+            tools = [{"type": "function", "name": "f", "parameters": parameters}]
+            run(h, {"f": lambda f=f, **given: dispatch(f, given)}, tools=tools)
+    assert [call.output for call in h.calls] == ["a", "b"]

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,14 @@ class HarnessedTest:
         self._reported: HarnessError | None = None
         self._snapshot_failure: Mismatch | None = None
         self._written: Path | None = None
+        self._snapshot_writes: list[Callable[[], None]] = []
         if not self.run.offline:
             patches = Patches()
             self.run.cleanups.callback(patches.undo)
             patches.wrap(SnapshotAssertion, "__ne__", lambda _: lambda snapshot, data: not snapshot._assert(data))
             patches.wrap(SnapshotAssertion, "__eq__", self._deferring)
+            if snapshots := getattr(item.config, "_syrupy", None):
+                patches.wrap(snapshots, "queue_snapshot_write", self._holding_back)
 
     def stop_after_own_fixtures(self) -> None:
         """A wider fixture that happens to end with this test is no part of it."""
@@ -68,7 +72,10 @@ class HarnessedTest:
         self._finished = True
         failure = None if self._reported else self.run.verdict()
         failure = failure or (None if self.failed or self._skipped else self.run.unfinished())
-        self._written = self.run.keep(good=not (failure or self.failed or self._skipped))
+        good = not (failure or self.failed or self._skipped)
+        self._written = self.run.keep(good=good)
+        for write in self._snapshot_writes if good or self.run.offline else ():
+            write()
         if failure:
             raise failure
 
@@ -126,6 +133,10 @@ class HarnessedTest:
         verdict = "failed verification" if self.failed else "verified"
         kind = verdict if run.verifies else "recorded" if self._written == run.path else "not saved"
         return {"kind": kind, "tokens": run.recorder.tokens, "file": self._written and shown(self._written)}
+
+    def _holding_back(self, write: Callable[..., None]) -> Callable[..., None]:
+        """A snapshot is updated only once its cassette is, so that the two always agree."""
+        return lambda *arguments, **named: self._snapshot_writes.append(partial(write, *arguments, **named))
 
     def _deferring(self, compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
         """While recording, a snapshot that differs fails the test only once the rest has vouched for the cassette."""

@@ -2,6 +2,7 @@
 
 import inspect
 import typing
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from harness._run.tool_values import to_json
 
 # What frameworks pass to a tool beside the model's arguments. It differs from run to run.
 _INJECTED = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Context")
+_GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Arguments(NamedTuple):
@@ -39,26 +41,33 @@ class Signature:
 
     def arguments(self, positional: tuple[Any, ...], named: dict[str, Any], tool: Object) -> Arguments:
         """Raises the TypeError that the handler itself would."""
-        own = self._signature.parameters
+        signature = self._signature
+        try:
+            bound = signature.bind(*positional, **named)
+        except TypeError:
+            # A decorator may supply some of the arguments of the function that it wraps.
+            signature = inspect.signature(self._handler, follow_wrapped=False)
+            bound = signature.bind(*positional, **named)
+        own = signature.parameters
         given: Object = {}
-        for name, value in self._signature.bind(*positional, **named).arguments.items():
-            given |= value if own[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        for name, value in bound.arguments.items():
+            if own[name].kind is inspect.Parameter.VAR_POSITIONAL:
+                value = {f"{name}{at}": each for at, each in enumerate(value)}
+            given |= value if own[name].kind in _GATHERING else {name: value}
         schema = tool.get("parameters")
         properties = dig(schema, "properties") or {}
-        takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in own.values())
-        fits = takes_any or all(name in own for name in dig(schema, "required") or ())
-        if (properties or dig(schema, "additionalProperties") is False) and fits and not _holds_all(given, properties):
-            added = {name: given.pop(name) for name in [*given] if name in own and name not in properties}
-            simple = {name: value for name, value in added.items() if isinstance(value, (str, int, UUID))}
-            return Arguments(plain := _plain(given), plain, _plain(simple))
-        plain = _plain(given)
-        if len(plain) == 1 and (name := next(iter(plain))) in own and name not in properties:
-            whole = (
-                plain[name][0] if own[name].kind is inspect.Parameter.VAR_POSITIONAL and plain[name] else plain[name]
+        if not given.keys() & properties.keys() and (whole := _holder_of_all(given, tool)):
+            plain = _plain({whole: given.pop(whole)})
+            return Arguments(
+                plain[whole] if tool.get("type") == "custom" else parsed(plain[whole]), plain, _simple(given)
             )
-            if tool.get("type") == "custom" or isinstance(parsed(whole), dict):
-                return Arguments(whole if tool.get("type") == "custom" else parsed(whole), plain, {})
-        return Arguments(plain if fits else NotImplemented, plain, {})
+        takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in own.values())
+        positionally = any(name not in own and name not in named for name in given)
+        fits = not positionally and (takes_any or all(name in own for name in dig(schema, "required") or ()))
+        closed = fits and (properties or dig(schema, "additionalProperties") is False)
+        added = {name: given.pop(name) for name in [*given] if closed and name in own and name not in properties}
+        plain = _plain(given)
+        return Arguments(plain if fits else NotImplemented, plain, _simple(added))
 
     def from_output(self, output: Json) -> Any:
         """What the handler must have returned for the app to send this."""
@@ -102,14 +111,34 @@ def _holds_a_model(annotation: Any) -> bool:
     return is_model or any(map(_holds_a_model, typing.get_args(annotation)))
 
 
-def _holds_all(given: Object, properties: Object) -> bool:
-    """Whether a handler takes the model's arguments as one object."""
-    return (
-        len(given) == 1
-        and bool(properties)
-        and not given.keys() & properties.keys()
-        and isinstance(parsed(as_json(*given.values())), (dict, list))
-    )
+def _holder_of_all(given: Object, tool: Object) -> str | None:
+    """The parameter in which a handler takes the model's arguments as one object, or a custom tool's text."""
+    properties = dig(tool, "parameters", "properties") or {}
+    for name, value in _plain(given).items():
+        if tool.get("type") == "custom":
+            return name if len(given) == 1 else None
+        if isinstance(whole := parsed(value), dict) and (whole.keys() & properties.keys() or len(given) == 1):
+            return name
+    return None
+
+
+def carries(passed: Json, arguments: Json) -> bool:
+    """Whether a handler was given every value of a call, however the app named, nested or converted them."""
+    return _leaves(arguments) <= _leaves(passed)
+
+
+def _leaves(value: Json) -> Counter[str]:
+    value = parsed(value) if isinstance(value, str) and value.startswith("{") else value
+    if not isinstance(value, (dict, list)):
+        return Counter([str(value).removesuffix(".0")])
+    leaves: Counter[str] = Counter()
+    for each in value.values() if isinstance(value, dict) else value:
+        leaves.update(_leaves(each))
+    return leaves
+
+
+def _simple(arguments: Object) -> Object:
+    return _plain({name: value for name, value in arguments.items() if isinstance(value, (str, int, UUID))})
 
 
 def _plain(arguments: dict[str, Any]) -> Object:

@@ -9,6 +9,7 @@ from harness._cassette.cassette import Cassette
 from harness._protocol.conversation import Threads
 from harness._protocol.values import Json, Object, sorted_json, without
 from harness._responders.matching import Matcher
+from harness._run.signatures import carries
 
 T = TypeVar("T")
 
@@ -66,11 +67,16 @@ class RecordedResults:
             arguments, self._matcher, lambda run: run.get("context", {}).items() <= context.items()
         )
 
-    def next_output(self, name: str, arguments: Json) -> Json:
+    def next_output(self, name: str, declared: Json, passed: Object) -> Json:
         """What the app sent for a call, for a tool with no recorded runs, as in an imported cassette."""
-        if name in self._runs or name not in self._outputs or arguments is NotImplemented:
+        if name in self._runs or name not in self._outputs:
             return None
-        return self._outputs[name].take(arguments, self._matcher)
+        outputs = self._outputs[name]
+        if declared is not NotImplemented and (output := outputs.take(declared, self._matcher)) is not None:
+            return output
+        # The app has filled in a default or renamed a parameter. The call with the most in common is the one.
+        carried = [arguments for arguments, _ in outputs.queues.values() if carries(passed, arguments)]
+        return outputs.take(max(carried, key=lambda each: len(sorted_json(each))), self._matcher) if carried else None
 
     def arguments_of(self, name: str) -> list[Json]:
         results = self._runs.get(name) or self._outputs.get(name)

@@ -16,7 +16,7 @@ from harness._run.loaded_classes import Unstorable
 from harness._run.options import require_known
 from harness._run.recorder import running_handler
 from harness._run.run import Run
-from harness._run.signatures import Arguments, Signature, as_json
+from harness._run.signatures import Arguments, Signature, as_json, carries
 from harness._run.tool_results import RecordedResults
 from harness._run.tool_values import exception_from_json, exception_to_json, from_json, to_json
 
@@ -59,6 +59,12 @@ class Toolbox:
                 if name in (tool.get("name"), f"{namespace}.{tool.get('name')}", f"{namespace}__{tool.get('name')}"):
                     return tool
         return {}
+
+    def comes_from_sound_call(self, passed: Object, tool: Object) -> bool:
+        """An app may fill in defaults, or convert valid arguments to its own types, before it calls a handler."""
+        output = (item for exchange in reversed(self.run.exchanges) for item in exchange.response.output)
+        asked = (items.arguments(item) for item in output if item.get("name") == tool.get("name"))
+        return any(carries(passed, each) and not schema_problem(each, tool.get("parameters")) for each in asked)
 
     @functools.cached_property
     def recorded(self) -> RecordedResults:
@@ -115,7 +121,11 @@ class _Tool:
         except TypeError:
             self._check("arguments", NotImplemented if positional else as_json(named), tool, "parameters")
             raise
-        self._check("arguments", arguments.declared, tool, "parameters")
+        problem = arguments.declared is not NotImplemented and schema_problem(
+            arguments.declared, tool.get("parameters")
+        )
+        if problem and not self._toolbox.comes_from_sound_call(arguments.of_the_model, tool):
+            self._check("arguments", arguments.declared, tool, "parameters")
         if self._fake:
             return _then(self._fake(*positional, **named), lambda result: self._faked(result, tool))
         if self._run.offline:
@@ -163,7 +173,7 @@ class _Tool:
         __tracebackhide__ = True
         stored = self._toolbox.recorded.next_run(self._name, arguments.of_the_model, arguments.of_the_app)
         if stored is None:
-            sent = self._toolbox.recorded.next_output(self._name, arguments.declared)
+            sent = self._toolbox.recorded.next_output(self._name, arguments.declared, arguments.of_the_model)
             if sent is None:
                 raise self._run.fail(self._no_result(arguments.of_the_model))
             return self._signature.from_output(sent)
