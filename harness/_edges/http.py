@@ -129,9 +129,9 @@ class _Library:
 
     def with_ending(self, response: Any, request: Any, run: Interceptor) -> Any:
         """Make a replayed response fail as its connection did."""
-        if (how := response.headers.pop(vcrpy.ENDING_HEADER, None)) is None:
+        if vcrpy.ENDING_HEADER not in response.headers:
             return response
-        ending, _, when = how.partition(" ")
+        ending, _, when = response.headers.pop(vcrpy.ENDING_HEADER).partition(" ")
         errors: dict[str, Callable[[], Exception]] = {
             "timeout": partial(self._httpx.ReadTimeout, "The read timed out.", request=request),
             "dropped": partial(self._httpx.RemoteProtocolError, "The server closed the connection.", request=request),

@@ -37,7 +37,8 @@ def pytest_configure(config: pytest.Config) -> None:
     settings = configuration.Settings(config)
     turns = TurnTaking(settings)
     config.stash[_LIFECYCLE] = lifecycle = Lifecycle(config, settings, turns)
-    for plugin in (Collecting(), turns, lifecycle, Summary(), UnusedCassettes(settings)):
+    recording = [turns] if settings.record != "none" else []
+    for plugin in (Collecting(), *recording, lifecycle, Summary(), UnusedCassettes(settings)):
         config.pluginmanager.register(plugin)
 
 

@@ -27,7 +27,7 @@ class HarnessedTest:
             raise UsageError(
                 "This test has the vcr marker too, and only one tool can record its requests. Remove that marker."
             )
-        messages = Messages(shown(cassette), _record_command(item, cassette), "@pytest.mark.harness({})")
+        messages = Messages(shown(cassette), partial(_record_command, item, cassette), "@pytest.mark.harness({})")
         self.run = Run(cassette, record, options, messages)
         self.run.named_after_test = named_cassette(item) is None
         self.harness = Harness(self.run)

@@ -47,8 +47,6 @@ class TurnTaking:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self._settings.record == "none":
-            return
         cassettes: dict[pytest.Item, Path] = {}
         for item in filter(uses_harness, session.items):
             with suppress(UsageError):  # The test itself will report it.
@@ -71,10 +69,7 @@ class TurnTaking:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        if self._settings.record != "none":
-            self._made_board = node.workerinput["harness_board"] = self._made_board or tempfile.mkdtemp(
-                prefix="harness-"
-            )
+        self._made_board = node.workerinput["harness_board"] = self._made_board or tempfile.mkdtemp(prefix="harness-")
 
     def pytest_sessionfinish(self) -> None:
         if self._board:

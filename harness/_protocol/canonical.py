@@ -103,6 +103,7 @@ class Canon:
         self._settings_paths = [path for path in paths if path[0] != "input"]
         self._parts: dict[str, Part] = {}
         self._known_settings: dict[tuple[object, ...], tuple[Part, Object]] = {}
+        self._by_id: dict[str, tuple[Object, Part]] = {}
         self._pruned: dict[tuple[Part, Path], Part] = {}
         self.item = ByIdentity(self._item)
         self._as_item = ByIdentity(_as_item)
@@ -170,6 +171,15 @@ class Canon:
     def _item(self, item: Json) -> Part:
         if not isinstance(item, dict):
             return self._part(item, item)
+        if isinstance(name := item.get("id"), str):
+            # An item usually comes back just as it was recorded, and then its part is known already.
+            if (known := self._by_id.get(name)) and known[0] == item and _only_text(item):
+                return known[1]
+            self._by_id[name] = item, (part := self._new_item(item))
+            return part
+        return self._new_item(item)
+
+    def _new_item(self, item: Object) -> Part:
         kind = items.kind(item)
         value = {key: field for key, field in item.items() if field is not None or key not in _NULLABLE_IN_AN_ITEM}
         value["type"] = kind
@@ -198,6 +208,14 @@ class Canon:
         for pattern in self._patterns:
             text = pattern.sub(lambda found: "<ignored>" if found[0] else "", text)
         return text
+
+
+def _only_text(value: Object | list[Json]) -> bool:
+    """Python's equality is exact only where there are no numbers or booleans: it takes `true` for `1`."""
+    for each in value.values() if isinstance(value, dict) else value:
+        if type(each) is not str and not (isinstance(each, (dict, list)) and _only_text(each)):
+            return False
+    return True
 
 
 def _as_item(part: Part) -> Json:

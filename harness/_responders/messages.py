@@ -1,6 +1,6 @@
 """The failure messages of replay. Each says what happened, shows it, and ends with what to do next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness._errors import Mismatch
@@ -12,7 +12,7 @@ from harness._responders.script import Script
 @dataclass(frozen=True)
 class Messages:
     cassette: str  # Its path, as the user would type it.
-    record_command: str
+    record_command: Callable[[], str]  # Worked out only if a message needs it.
     option_template: str = "use_cassette(..., {})"
 
     def option(self, setting: str) -> str:
@@ -22,7 +22,7 @@ class Messages:
         return _message(
             f"There is no cassette at {self.cassette}",
             [f"  The test {what}, and nothing is sent to the network in replay."],
-            [f"  To record it:  {self.record_command}"],
+            [f"  To record it:  {self.record_command()}"],
         )
 
     def different(
@@ -130,7 +130,7 @@ class Messages:
 
     @property
     def _record_again(self) -> str:
-        return f"  To record again:  {self.record_command}"
+        return f"  To record again:  {self.record_command()}"
 
 
 def _consequences(violations: Sequence[Violation]) -> list[str]:

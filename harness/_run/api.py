@@ -135,7 +135,7 @@ def use_cassette(path: str | os.PathLike[str] | None = None, record: str = "none
     file = None if path is None else Path(path).absolute()
     if file is None and record != "none":
         raise UsageError(f"use_cassette(record={record!r}) needs the cassette's path.")
-    messages = Messages(shown(file) if file else "(no path given)", 'use_cassette(..., record="all")')
+    messages = Messages(shown(file) if file else "(no path given)", lambda: 'use_cassette(..., record="all")')
     run = Run(file, record, Options().updated(options), messages)
     outer = in_this_context.get()
     if isinstance(enclosing := current(), Run) and enclosing.path == file:

@@ -13,6 +13,7 @@ class Router:
         self.record_hosts = [host.lower() for host in record_hosts]
         self._allow_hosts = [host.lower() for host in allow_hosts]
         self._deployments = Deployments()
+        self._responses_paths: dict[str, str] = {}
         self._kept_whole: set[str] = set()
 
     def replays(self, paths: Iterable[str]) -> None:
@@ -22,7 +23,8 @@ class Router:
 
     def path(self, method: str, url: str, headers: Mapping[str, str]) -> str | None:
         """What a cassette calls a request, or None if it has no place in one."""
-        if path := self._deployments.responses_path(method, url, headers):
+        if path := self._responses_paths.get(url) or self._deployments.responses_path(method, url, headers):
+            self._responses_paths[url] = path
             return path
         if url.partition("?")[0] in self._kept_whole:
             return url

@@ -33,7 +33,7 @@ class StandIn:
         self.failures = 0
         self._options = options
         self._report = report
-        self._messages = Messages(storage.shown(path), "pytest --harness-record=all", "{}")
+        self._messages = Messages(storage.shown(path), lambda: "pytest --harness-record=all", "{}")
         self._redactor = Redactor()
         self._reader = RequestReader()
         self._scripts = _read_scripts(path)
