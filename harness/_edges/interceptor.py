@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
+from harness._edges.context import set_to
 from harness._errors import HarnessError
 from harness._protocol.capture import Capture
 from harness._protocol.exchange import Continuity, Response
@@ -72,10 +73,5 @@ def lane() -> object:
         return threading.current_thread()
 
 
-@contextmanager
-def sending() -> Iterator[None]:
-    token = _is_sending.set(True)
-    try:
-        yield
-    finally:
-        _is_sending.reset(token)
+def sending() -> AbstractContextManager[bool]:
+    return set_to(_is_sending, True)

@@ -20,9 +20,8 @@ _PAUSES_OF_DEADLOCK = 100
 class TurnTaking:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._queues: dict[
-            Path, list[pytest.Item]
-        ] = {}  # The tests that use each cassette, the likeliest recorder first.
+        # The tests that use each cassette, the likeliest recorder first.
+        self._queues: dict[Path, list[pytest.Item]] = {}
         self._recorded: set[int] = set()
         self._numbers: dict[pytest.Item, int] = {}
         self._made_board: str | None = None

@@ -1,12 +1,13 @@
 """Keeps what a live run sends and receives."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from harness._cassette.cassette import Source
+from harness._edges.context import set_to
 from harness._edges.guard import is_loopback
 from harness._edges.interceptor import lane
 from harness._errors import Mismatch
@@ -24,14 +25,9 @@ if TYPE_CHECKING:
 _in_handler: ContextVar[bool] = ContextVar("harness_in_handler", default=False)
 
 
-@contextmanager
-def running_handler() -> Iterator[None]:
+def running_handler() -> AbstractContextManager[bool]:
     """A real handler does not run in replay, so the requests that it makes itself are no part of the recording."""
-    token = _in_handler.set(True)
-    try:
-        yield
-    finally:
-        _in_handler.reset(token)
+    return set_to(_in_handler, True)
 
 
 class Recorder:

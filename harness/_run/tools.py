@@ -121,11 +121,8 @@ class _Tool:
         except TypeError:
             self._check("arguments", NotImplemented if positional else as_json(named), tool, "parameters")
             raise
-        problem = arguments.declared is not NotImplemented and schema_problem(
-            arguments.declared, tool.get("parameters")
-        )
-        if problem and not self._toolbox.comes_from_sound_call(arguments.of_the_model, tool):
-            self._check("arguments", arguments.declared, tool, "parameters")
+        is_sound = functools.partial(self._toolbox.comes_from_sound_call, arguments.of_the_model, tool)
+        self._check("arguments", arguments.declared, tool, "parameters", excused=is_sound)
         if self._fake:
             return _then(self._fake(*positional, **named), lambda result: self._faked(result, tool))
         if self._run.offline:
@@ -215,13 +212,16 @@ class _Tool:
         recorded = [compact(each) for each in self._toolbox.recorded.arguments_of(self._name)]
         return self._run.messages.no_tool_result(self._name, compact(redact(arguments)), recorded)
 
-    def _check(self, what: str, value: Json, tool: Object, schema: str) -> None:
+    def _check(
+        self, what: str, value: Json, tool: Object, schema: str, excused: Callable[[], bool] = lambda: False
+    ) -> None:
         __tracebackhide__ = True
         rule = "tool-arguments" if schema == "parameters" else "output-schema"
         if (
             rule in self._run.rules
             and value is not NotImplemented
             and (problem := schema_problem(value, tool.get(schema)))
+            and not excused()
         ):
             problem = self._run.failures.redacted(problem)
             raise self._run.fail(
