@@ -5,7 +5,7 @@ import tempfile
 
 import httpx2
 import pytest
-from pydantic import AnyUrl
+from pydantic import AnyUrl, SecretStr
 
 from harness import Mismatch, use_cassette
 from tests.deployment import Reply
@@ -180,3 +180,12 @@ def test_query_parameter_may_be_absent_where_there_is_no_secret(deployment, cass
         with use_cassette(cassette, mode, record_hosts=["127.0.0.1"]):
             assert httpx2.get(f"{deployment.origin}/weather", params={**secret, "q": "Oslo"}).json() == {"sky": "clear"}
     assert len(deployment.seen) == 1
+
+
+def test_secretstr_that_the_app_reveals_to_the_model_is_not_stored(deployment, cassette):
+    deployment.plays([{"call": "issue"}, "Done."])
+    for mode in ("all", "none"):
+        with use_cassette(cassette, mode) as h:
+            issue = h.tools({"issue": lambda: SecretStr(SECRETS["QUERY"])})["issue"]
+            run(h, {"issue": lambda issue=issue: f"Use {issue().get_secret_value()} today."})
+        assert SECRETS["QUERY"] not in cassette.read_text() + h.transcript

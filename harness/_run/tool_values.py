@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -22,6 +23,15 @@ from harness._protocol.values import Json, Object
 from harness._run.loaded_classes import Unstorable, class_name, loaded_class
 
 TYPE = "$type"
+# Collects what each SecretStr holds while a result is stored, since the app may go on to send it to the model.
+secrets_met: ContextVar[list[str]] = ContextVar("harness_secrets_met")
+
+
+def _masked(secret: SecretStr) -> str:
+    secrets_met.get([]).append(secret.get_secret_value())
+    return str(secret)
+
+
 # Each type's name in a cassette, and the ways to and from JSON. A subclass comes before its base.
 _SCALARS: dict[str, tuple[Any, Callable[[Any], Json], Callable[[Any], Any]]] = {
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
@@ -37,7 +47,7 @@ _SCALARS: dict[str, tuple[Any, Callable[[Any], Json], Callable[[Any], Any]]] = {
     "Path": (PurePath, str, Path),
     "IP": (IPv4Address | IPv6Address, str, ip_address),
     "network": (IPv4Network | IPv6Network, str, ip_network),
-    "SecretStr": (SecretStr, str, SecretStr),
+    "SecretStr": (SecretStr, _masked, SecretStr),
     # As text, where the redactor can read it. Each byte that is not UTF-8 becomes half a surrogate pair.
     "bytes": (
         bytes,

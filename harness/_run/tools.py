@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 
+from harness._edges.context import set_to
 from harness._errors import HarnessError, Mismatch, UsageError
 from harness._protocol import items
 from harness._protocol.placeholders import PLACEHOLDER
@@ -18,7 +19,7 @@ from harness._run.recorder import running_handler
 from harness._run.run import Run
 from harness._run.signatures import Arguments, Signature, as_json, carries
 from harness._run.tool_results import RecordedResults
-from harness._run.tool_values import exception_from_json, exception_to_json, from_json, to_json
+from harness._run.tool_values import exception_from_json, exception_to_json, from_json, secrets_met, to_json
 
 Handler = Callable[..., Any]
 _SECONDS_TO_CANCEL = 120
@@ -143,15 +144,20 @@ class _Tool:
         self, run: Object, result: Any = None, *, error: BaseException | None = None, awaited: bool = False
     ) -> Any:
         try:
-            if error is None:
-                outcome = {"returned": to_json(result)}
-            else:
-                outcome = {"raised": exception_to_json(error)} if isinstance(error, Exception) else {"cancelled": True}
+            with set_to(secrets_met, list[str]()) as secrets:
+                if error is None:
+                    outcome = {"returned": to_json(result)}
+                else:
+                    outcome = (
+                        {"raised": exception_to_json(error)} if isinstance(error, Exception) else {"cancelled": True}
+                    )
         except (Unstorable, RecursionError) as problem:
             advice = "Return plainer data, give the tool a fake, or let the app run this handler itself in replay."
             raise self._run.fail(
                 UsageError(f"The result of {self._name} cannot be recorded: {problem}.\n\n  {advice}")
             ) from None
+        for secret in secrets:
+            self._run.failures.current_redactor().learn(secret, "secret")
         self._run.tool_runs.append(run | outcome | ({"awaited": True} if awaited else {}))
         return result
 
