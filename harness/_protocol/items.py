@@ -116,6 +116,11 @@ def text_of(message: Object) -> str:
     return "".join(str(part.get("text") or part.get("refusal") or "") for part in objects(content))
 
 
+def has_words(item: Object) -> bool:
+    """Whether an item is a message in which the model says something other than a refusal."""
+    return any(part.get("type") == "output_text" for part in objects(item.get("content")))
+
+
 def declared_tools(request: Request) -> Iterator[tuple[str | None, Object]]:
     """Each tool that a request declares or loads, with its namespace."""
     if isinstance(request.body, dict):

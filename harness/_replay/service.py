@@ -139,7 +139,7 @@ class Service:
         made = response.result["id"]
         polls = (each.response for each in self.player.recorded if each.request.polled_id == made)
         ends = (each for each in polls if each.result and not each.is_pending)
-        return self._endpoints.outcome_of(made) or next(ends, response)
+        return self.endpoints.outcome_of(made) or next(ends, response)
 
     def staleness(self) -> Mismatch | None:
         is_refused = self.player.edits and self.options.stale == "fail"
@@ -201,7 +201,7 @@ class Service:
             )
         answer = self.generate(request, parent)
         needs_polling = request.get("background") and not request.get("stream")
-        return self._endpoints.in_background(answer) if needs_polling else answer
+        return self.endpoints.in_background(answer) if needs_polling else answer
 
     def _speak(self, script: Script, request: Request, builder: ResponseBuilder, *, after_a_program: bool) -> Spoken:
         context, whose = self.history.conversations.context_of(request), "scripted turn" if script else "placeholder"
@@ -223,7 +223,7 @@ class Service:
         answered = last_answered(parent)
         follows_new_output = answered and self.history.answer_of(answered).fit != "exact"
         is_off_the_recording = not self._has_cassette or follows_new_output or self._is_about_changed_items(request)
-        if is_off_the_recording and (answer := self.enforcer.rejection(request) or self._endpoints.answer(request)):
+        if is_off_the_recording and (answer := self.enforcer.rejection(request) or self.endpoints.answer(request)):
             return answer
         if self._has_cassette:
             raise self._mismatches.unrecorded(request, sent, parent, ())
@@ -240,7 +240,7 @@ class Service:
         return Rerun(self.player, self.history, self.now)
 
     @cached_property
-    def _endpoints(self) -> "Endpoints":
+    def endpoints(self) -> "Endpoints":
         from harness._replay.endpoints import Endpoints
 
         return Endpoints(self.history, self.now)
