@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from syrupy.assertion import SnapshotAssertion
 
 from harness._errors import Mismatch
 from harness._plugin import commands
@@ -14,28 +13,11 @@ from harness._plugin.settings import SETTINGS
 if TYPE_CHECKING:
     from syrupy.assertion import AssertionResult
 
+    from harness._plugin.assertion import Snapshot
     from harness._plugin.attempt import Attempt
 
 COMPARISONS = pytest.StashKey["Comparisons"]()
 STALE_BLOCKS = pytest.StashKey[list[Any]]()  # The sessions of those that have ended.
-_SWITCHES_THAT_WRITE = ("update_snapshots", "update_new_snapshots_only")
-
-
-class Snapshot(SnapshotAssertion):
-    """What the `snapshot` fixture's object becomes. Those that a test derives from it are of the same class."""
-
-    def __eq__(self, data: Any) -> bool:
-        comparisons = self.test_location.item.stash.get(COMPARISONS, None)
-        return comparisons.compare(self, data) if comparisons else super().__eq__(data)
-
-    def __ne__(self, data: Any) -> bool:
-        return not super().__eq__(data)
-
-    def equals_without_writing(self, data: Any) -> bool:
-        with pytest.MonkeyPatch.context() as patch:
-            for switch in _SWITCHES_THAT_WRITE:
-                patch.setattr(self, switch, False, raising=False)
-            return super().__eq__(data)
 
 
 class Comparisons:
@@ -49,11 +31,11 @@ class Comparisons:
         self._snapshots: list[Snapshot] = []
         self._writes: list[Callable[[], None]] = []
 
-    def compare(self, snapshot: Snapshot, data: Any) -> bool:
+    def compare(self, snapshot: "Snapshot", data: Any) -> bool:
         attempt = self._attempt
         is_transcript = _is_transcript(snapshot, data)
         if not (is_transcript or attempt.is_live or attempt.silent or self.follows_cassette):
-            return SnapshotAssertion.__eq__(snapshot, data)
+            return snapshot.equals_as_usual(data)
         self._snapshots.append(snapshot)
         place = {"extension": snapshot.extension, "test_location": snapshot.test_location, "index": snapshot.index}
         # A stale test is compared as the cassette words it, so that its snapshot needs no change until the cassette's.
@@ -101,11 +83,11 @@ class Comparisons:
         is_offline = attempt.session is not None and attempt.session.offline
         return attempt.item.config.stash[SETTINGS].record == "verify" and not is_offline
 
-    def _may_write(self, snapshot: Snapshot, result: "AssertionResult") -> bool:
+    def _may_write(self, snapshot: "Snapshot", result: "AssertionResult") -> bool:
         may_create = result.recalled_data is None and getattr(snapshot, "update_new_snapshots_only", False)
         return snapshot.update_snapshots or may_create or self.follows_cassette
 
-    def _new_recording_differs(self, snapshot: Snapshot) -> Mismatch:
+    def _new_recording_differs(self, snapshot: "Snapshot") -> Mismatch:
         difference = "\n".join(line for line in snapshot.get_assert_diff() if not line.startswith("To "))
         return Mismatch(
             f"The new recording differs from its snapshot\n\n{difference}\n\n"
@@ -113,12 +95,12 @@ class Comparisons:
         )
 
 
-def _is_transcript(snapshot: Snapshot, data: Any) -> bool:
+def _is_transcript(snapshot: "Snapshot", data: Any) -> bool:
     """By the package of its class, so that a project without transcripts imports nothing."""
     return any(type(each).__module__.startswith("harness._") for each in (data, snapshot.extension))
 
 
-def _write(snapshot: Snapshot, result: "AssertionResult", place: dict[str, Any]) -> None:
+def _write(snapshot: "Snapshot", result: "AssertionResult", place: dict[str, Any]) -> None:
     assert result.asserted_data is not None
     snapshot.session.queue_snapshot_write(data=result.asserted_data, **place)
     result.created, result.updated = result.recalled_data is None, True

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pytest
-from syrupy.assertion import SnapshotAssertion
 
 from harness._errors import HarnessError, UsageError
 from harness._plugin import commands
 from harness._plugin.attempt import ATTEMPT, SILENT, Attempt, Silent
-from harness._plugin.comparing import COMPARISONS, STALE_BLOCKS, Snapshot
+from harness._plugin.comparing import COMPARISONS, STALE_BLOCKS
 from harness._plugin.inventory import Inventory
 from harness._plugin.leftovers import Leftovers
 from harness._plugin.outcome import read_report, redact_warning
@@ -101,7 +100,9 @@ class Hooks(Project):
                 return (yield)
         attempt.begin_own_part()
         value = yield
-        if type(value) is SnapshotAssertion:
+        if type(value).__name__ == "SnapshotAssertion" and type(value).__module__.startswith("syrupy."):
+            from harness._plugin.assertion import Snapshot
+
             value.__class__ = Snapshot
         return value
 

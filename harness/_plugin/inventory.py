@@ -1,5 +1,6 @@
 """What a run has collected and finished, and so which cassettes and snapshots it may call unused."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import suppress
@@ -92,6 +93,8 @@ class Inventory:
             findings = self._findings(with_cassettes=reports_cassettes)
         if reports_cassettes:
             self._summary.closing_lines = self._about_cassettes(findings, deletes)
+        if "syrupy" not in sys.modules:
+            return (yield)
         with pytest.MonkeyPatch.context() as patch:
             with suppress(ImportError, AttributeError):  # syrupy does not promise to keep these names.
                 patch.setattr("syrupy.session.SnapshotReport", _careful_report(self._doubts(findings)))

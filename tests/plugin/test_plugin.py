@@ -316,6 +316,12 @@ def test_nothing_heavy_is_imported_until_it_is_needed(project):
     project.spawn(*others).stdout.re_match_lines([r"loaded \['openai', 'pydantic_core'\]"])
 
 
+def test_syrupy_is_left_to_its_own_plugin(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    project.write("import atexit, sys\natexit.register(lambda: print('syrupy' in sys.modules))\ndef test_light(): pass")
+    project.spawn("-p", "harness").stdout.fnmatch_lines(["*1 passed*", "False"])
+
+
 @pytest.mark.parametrize("option", ["ignore_paths='input[*].output.at'", r"ignore_patterns=r'\d\d:00'"])
 def test_verify_leaves_out_what_the_test_ignores(project, deployment, option):
     deployment.plays([{"call": "now"}, "Done."])
