@@ -14,6 +14,7 @@ from harness._options import Options
 from harness._protocol.exchange import Exchange, Provider, Request, Response
 from harness._protocol.json import Object
 from harness._protocol.urls import provider_of
+from harness._replay.bindings import Bindings
 from harness._replay.injection import Injector
 from harness._replay.messages import Messages
 from harness._replay.script import Script
@@ -73,9 +74,18 @@ class Replaying:
     def edits(self) -> list["Edit"]:
         return self._service.player.edits if self._service else []
 
+    @property
+    def bindings(self) -> Bindings:
+        """A request that is the recorded one has no value of its own."""
+        return self._service.player.matcher.bindings if self._service else Bindings()
+
+    @property
+    def has_left_recording(self) -> bool:
+        return self._service is not None and self._service.has_left_recording
+
     def exchanges_to_show(self, *, edits: bool = True) -> list[Exchange]:
-        if not self.exchanges:
-            return []
+        if not (self._service and self.exchanges):
+            return in_fixed_order(self._verbatim.as_recorded, self._tasks, self._own_task)
         history = self.service().history
         exchanges, tasks = history.as_recorded(edits=edits), self._tasks
         if (edits and self.edits) or any(answer.fit != "exact" for answer in history.answers):

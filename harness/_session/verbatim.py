@@ -18,6 +18,11 @@ class Verbatim:
     def has_played_all(self) -> bool:
         return 0 < len(self.exchanges) == len(self._recorded)
 
+    @property
+    def as_recorded(self) -> list[Exchange]:
+        """What has been played, with each request's keys in the cassette's order."""
+        return [Exchange(each.request, each.response) for each in self._recorded[: len(self.exchanges)]]
+
     def play(self, request: Request) -> Exchange | None:
         """The next exchange, if this is its very request."""
         if len(self.exchanges) == len(self._recorded):

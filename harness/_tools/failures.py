@@ -130,7 +130,7 @@ def ids_of_the_recording(host: Host, run: Run, recorded: Recorded) -> list[str]:
     return [
         f"  Its {name} is the recording's {redacted(host, value)!r:.80}, which was not replaced because {why}."
         for name, value in run.model_arguments.items()
-        if (why := recorded.matcher.bindings.why_kept(str(value)))
+        if (why := recorded.bindings.why_kept(str(value)))
     ]
 
 

@@ -6,6 +6,7 @@ from harness._cassette.model import Cassette
 from harness._errors import HarnessError
 from harness._options import Options
 from harness._protocol.json import Json
+from harness._replay.bindings import Bindings
 from harness._replay.injection import Injector
 from harness._replay.messages import Messages
 from harness._replay.service import Service
@@ -28,7 +29,14 @@ class Replay(Protocol):
     def has_answers(self) -> bool:
         """Whether the test has a cassette or a script."""
 
-    def service(self) -> Service: ...
+    @property
+    def bindings(self) -> Bindings: ...
+
+    @property
+    def has_left_recording(self) -> bool: ...
+
+    def service(self) -> Service:
+        """From then on every request is matched, which one that is the recorded one is otherwise spared."""
 
 
 class Host(Protocol):
@@ -51,7 +59,7 @@ class Host(Protocol):
 
 def has_left_recording(host: Host) -> bool:
     """Whether the model's turns have begun to be computed or scripted, so that the recording no longer tells."""
-    return host.replaying is not None and host.replaying.service().has_left_recording
+    return host.replaying is not None and host.replaying.has_left_recording
 
 
 def redacted(host: Host, value: Json) -> Json:

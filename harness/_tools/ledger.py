@@ -44,7 +44,7 @@ class Ledger:
         if replaying is None or replaying.cassette is None:
             return None
         if self._recorded is None:
-            self._recorded = Recorded(replaying.cassette, replaying.service().player)
+            self._recorded = Recorded(replaying.cassette, replaying)
         return self._recorded
 
     def note(self, exchange: Exchange) -> None:

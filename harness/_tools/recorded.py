@@ -10,9 +10,12 @@ from harness._cassette.model import Cassette
 from harness._protocol import items
 from harness._protocol.conversations import Call
 from harness._protocol.json import Json, Object, sorted_json
+from harness._replay.bindings import Bindings
+from harness._replay.matching import Matcher
 from harness._replay.player import Player
 from harness._tools.arguments import carries
 from harness._tools.calls import names_of
+from harness._tools.host import Replay
 from harness._tools.runs import Run
 
 Role: TypeAlias = Literal["first", "retry", "nested"]
@@ -49,10 +52,9 @@ def has_returned(run: Object) -> bool:
 
 
 class Recorded:
-    def __init__(self, cassette: Cassette, player: Player) -> None:
+    def __init__(self, cassette: Cassette, replaying: Replay) -> None:
         self.cassette = cassette
-        self.matcher = player.matcher
-        self._player = player
+        self._replaying = replaying
         self._runs: dict[str, dict[str, RecordedRuns]] = {name: {} for name in cassette.handlers}
         for run in cassette.tool_runs:
             of_tool, key = self._runs.setdefault(run["name"], {}), sorted_json(run["arguments"])
@@ -61,6 +63,14 @@ class Recorded:
             for at, run in enumerate(runs.all):
                 runs.left[self._role(run, runs, at)].append(run)
             runs.count = len(runs.left["first"])
+
+    @property
+    def bindings(self) -> Bindings:
+        return self._replaying.bindings
+
+    @property
+    def matcher(self) -> Matcher:
+        return self._player.matcher
 
     def watched(self, name: str) -> bool:
         """Whether the cassette has every run of a handler. An imported one, for instance, has none."""
@@ -81,7 +91,7 @@ class Recorded:
 
     def runs_for_call(self, name: str, arguments: Json) -> RecordedRuns | None:
         """By the model's own arguments, since a handler's parameters may have changed since the recording."""
-        arguments = self.matcher.bindings.recorded(arguments)
+        arguments = self.bindings.recorded(arguments)
         return _least_used([each for each in self.runs_of([name]) if carries(each.arguments, arguments)])
 
     def calls_behind(self, runs: RecordedRuns) -> int:
@@ -114,7 +124,7 @@ class Recorded:
         if not (of_tool := self._runs.get(name)):
             return None
         same = of_tool.get(sorted_json(arguments))
-        same = same or of_tool.get(sorted_json(self.matcher.bindings.recorded(arguments)))
+        same = same or of_tool.get(sorted_json(self.bindings.recorded(arguments)))
         if same and same.left["first"]:
             return same
         fitting = (each for each in of_tool.values() if self.matcher.same_arguments(each.arguments, arguments))
@@ -134,9 +144,13 @@ class Recorded:
 
     def _calls_carried_by(self, of_tool: _Answered, passed: Object) -> deque[Call] | None:
         """The app has filled in a default or renamed a parameter. The call with the most in common is the one."""
-        passed = self.matcher.bindings.recorded(passed)
+        passed = self.bindings.recorded(passed)
         carried = [key for key, calls in of_tool.items() if carries(passed, calls[0].arguments)]
         return of_tool[max(carried, key=len)] if carried else None
+
+    @cached_property
+    def _player(self) -> Player:
+        return self._replaying.service().player
 
     @cached_property
     def _calls(self) -> dict[str, list[Call]]:

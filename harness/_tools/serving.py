@@ -41,7 +41,7 @@ class Server:
             declared = run.call.arguments if stored and run.call else arguments.declared
             output = recorded.next_output(self._name, declared, arguments.of_the_model)
             if output is not None:
-                return self._signature.from_output(recorded.matcher.bindings.current(output))
+                return self._signature.from_output(recorded.bindings.current(output))
         if not (self._host.replaying and self._host.replaying.has_answers):
             raise self._host.fail(self._host.messages.missing(f"called the tool {self._name}"))
         raise self._host.fail(failures.not_recorded(self._host, run, recorded, is_served=True))
@@ -52,8 +52,9 @@ class Server:
 
     def _rebuilt(self, stored: Object, recorded: Recorded) -> Any:
         __tracebackhide__ = True
-        returned, raised = map(recorded.matcher.bindings.current, (stored.get("returned"), stored.get("raised")))
-        recorded.matcher.in_replayed_results.update(PLACEHOLDER.findall(compact(returned)))
+        returned, raised = map(recorded.bindings.current, (stored.get("returned"), stored.get("raised")))
+        if placeholders := PLACEHOLDER.findall(compact(returned)):
+            recorded.matcher.in_replayed_results.update(placeholders)
         try:
             if not raised:
                 return self._returned(returned)

@@ -1,11 +1,15 @@
 """A replay that needs no matching has the same verdict as one that does."""
 
+from unittest import mock
+
 import pytest
 
 from harness import Mismatch, use_cassette
 from harness._protocol.exchange import Exchange, Request
 from harness._replay.builder import json_response
+from harness._replay.service import Service
 from tests.support.conversations import saved
+from tests.support.stock import HANDLERS, run
 
 SCHEMA = {"type": "object", "properties": {"reason": {}, "verdict": {}}}
 FIRST = {"model": "m", "input": "One.", "text": {"format": {"type": "json_schema", "name": "a", "schema": SCHEMA}}}
@@ -43,3 +47,13 @@ def test_matching_takes_over_where_the_order_changes(tmp_path):
 def test_what_only_looks_like_the_recording_fails(tmp_path, bodies):
     with pytest.raises(Mismatch):
         replayed(tmp_path, *bodies)
+
+
+@pytest.mark.parametrize("run_handlers", [False, True])
+def test_handlers_and_the_transcript_need_no_matching(deployment, cassette, run_handlers):
+    with use_cassette(cassette, "all") as recorded:
+        run(recorded, recorded.tools(HANDLERS))
+    with mock.patch.object(Service, "__init__", side_effect=AssertionError("It was matched.")):
+        with use_cassette(cassette, run_handlers=run_handlers) as h:
+            run(h, h.tools(HANDLERS))
+        assert h.transcript == recorded.transcript
