@@ -17,6 +17,7 @@ import vcr
 from benchmarks.timing import against, ms, peak_megabytes, seconds
 from benchmarks.traffic import MODEL, URL, Work, in_memory
 from harness import call, program, use_cassette
+from harness._intercept import plain_json
 from tests.support.deployment import Deployment
 from tests.support.stock import HANDLERS, TOOLS, ask, ask_async, units
 
@@ -144,6 +145,13 @@ def added(scratch, seed, rounds):
     (_, baseline), *features = offline_features(scratch, work).items()
     for name, action in features:
         yield row(f"{name}, against replay", baseline, action)
+
+    # What the harness itself costs, which what it spares the SDK would otherwise hide.
+    with mock.patch.dict(plain_json.PATCHES["openai._utils._transform"], clear=True):
+        replies = work.replies()
+        yield row(
+            "Replay that spares the SDK nothing, against the floor", lambda: ask(in_memory(replies), MODEL), plain
+        )
 
     async def replay_async():
         with use_cassette(path) as h:

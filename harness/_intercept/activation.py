@@ -3,14 +3,23 @@
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
-from harness._intercept import azure_core, certificates, credentials, guard, httpx, retries, tracing, websocket
+from harness._intercept import (
+    azure_core,
+    certificates,
+    credentials,
+    guard,
+    httpx,
+    plain_json,
+    retries,
+    tracing,
+    websocket,
+)
 from harness._intercept.interceptor import Interceptor, active, reserved
 from harness._intercept.patches import Patcher
 from harness._intercept.vcrpy_switch import vcrpy
 
-_hooks = Patcher(
-    *(each.PATCHES for each in (httpx, websocket, azure_core, guard, credentials, retries, certificates, tracing))
-)
+_HOOKED = (httpx, websocket, azure_core, guard, credentials, retries, certificates, plain_json, tracing)
+_hooks = Patcher(*(each.PATCHES for each in _HOOKED))
 
 
 @contextmanager

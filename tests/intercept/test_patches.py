@@ -69,7 +69,7 @@ create = client.responses.create
 for name in ("_base_client", "_resource"):
     delattr(openai, name)
     sys.modules[f"openai.{name}"] = None
-sys.modules["vcr"] = None
+sys.modules["vcr"] = sys.modules["openai._utils._transform"] = None
 
 import harness
 with harness.use_cassette() as h:

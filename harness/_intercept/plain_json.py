@@ -1,0 +1,98 @@
+"""Spares the SDK, offline, its search through the request's types for something to change in plain JSON.
+
+That search is most of what a request costs it, and nearly always ends in an equal copy. What it does to a field depends
+on the field's place and kind. So the SDK does the work until it has been seen to leave alone each field of a value.
+"""
+
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from harness._intercept.interceptor import current
+from harness._intercept.patches import Function, PatchTable
+
+# The kinds of value that were left alone in one place. A list has the same for its items, and an object for each key.
+_Kinds: TypeAlias = dict[object, Any]
+# By the ids of the SDK's annotations, which are slow to hash. Each entry keeps them alive.
+_Seen: TypeAlias = dict[tuple[int, ...], tuple[object, _Kinds]]
+
+_SCALARS = (str, int, float, bool, type(None))
+
+
+def _spared(transform: Function) -> Function:
+    seen: _Seen = {}
+
+    def transform_recursive(data: Any, *others: Any, **annotations: Any) -> Any:
+        if others or (kinds := _kinds_for(data, annotations, seen)) is None:
+            return transform(data, *others, **annotations)
+        with suppress(KeyError, RecursionError):
+            return _copy(data, kinds)
+        return _learnt(data, transform(data, **annotations), kinds)
+
+    return transform_recursive
+
+
+def _spared_async(transform: Function) -> Function:
+    seen: _Seen = {}
+
+    async def transform_recursive(data: Any, *others: Any, **annotations: Any) -> Any:
+        if others or (kinds := _kinds_for(data, annotations, seen)) is None:
+            return await transform(data, *others, **annotations)
+        with suppress(KeyError, RecursionError):
+            return _copy(data, kinds)
+        return _learnt(data, await transform(data, **annotations), kinds)
+
+    return transform_recursive
+
+
+def _kinds_for(data: Any, annotations: dict[str, Any], seen: _Seen) -> _Kinds | None:
+    """None where the SDK must do the work. It does in a recording, which therefore holds the SDK's own bytes."""
+    if type(data) in (dict, list) and (session := current()) and session.offline:
+        return seen.setdefault(tuple(map(id, annotations.values())), (annotations, {}))[1]
+    return None
+
+
+def _kind_of_object(data: dict[Any, Any]) -> object:
+    """Its `type` says which of a union's members it is."""
+    return tag if type(tag := data.get("type")) is str else dict
+
+
+def _copy(data: Any, kinds: _Kinds) -> Any:
+    """Raises KeyError at anything new."""
+    if (kind := type(data)) is dict:
+        fields = kinds[_kind_of_object(data)]
+        return {key: _copy(value, fields[key]) for key, value in data.items()}
+    items = kinds[kind]
+    return [_copy(item, items) for item in data] if kind is list else data
+
+
+def _learnt(data: Any, result: Any, kinds: _Kinds) -> Any:
+    with suppress(RecursionError):  # The SDK has its own error for a value that contains itself.
+        if _is_copy(data, result):
+            _learn(data, kinds)
+    return result
+
+
+def _is_copy(data: Any, result: Any) -> bool:
+    if (kind := type(data)) is not type(result):
+        return False
+    if kind is dict:
+        return _is_copy([*data], [*result]) and all(map(_is_copy, data.values(), result.values()))
+    if kind is list:
+        return len(data) == len(result) and all(map(_is_copy, data, result))
+    return kind in _SCALARS and data == result
+
+
+def _learn(data: Any, kinds: _Kinds) -> None:
+    if type(data) is dict:
+        fields = kinds.setdefault(_kind_of_object(data), {})
+        for key, value in data.items():
+            _learn(value, fields.setdefault(key, {}))
+    else:
+        items = kinds.setdefault(type(data), {})
+        for item in data if type(data) is list else ():
+            _learn(item, items)
+
+
+PATCHES: PatchTable = {
+    "openai._utils._transform": {"_transform_recursive": _spared, "_async_transform_recursive": _spared_async}
+}
