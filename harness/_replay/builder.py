@@ -82,9 +82,12 @@ class ResponseBuilder:
 
     def reasoning(self, summary: str, request: Request) -> Object:
         parts = [{"type": "summary_text", "text": summary}] if summary else []
-        sealed = request.get("store") is False or "reasoning.encrypted_content" in (request.get("include") or ())
-        blob = {"encrypted_content": self._blob()} if sealed else {}
+        blob = {"encrypted_content": self._blob()} if seals_reasoning(request) else {}
         return {"id": self.new_id("rs"), "type": "reasoning", "content": [], **blob, "summary": parts}
+
+    def sealed(self, item: Object) -> Object:
+        """An item as it would be for a request that gets encrypted reasoning."""
+        return item | {"encrypted_content": self._blob()} if items.kind(item) == "reasoning" else item
 
     def compaction(self) -> Object:
         return {"id": self.new_id("cmp"), "type": "compaction", "encrypted_content": self._blob()}
@@ -156,6 +159,10 @@ class ResponseBuilder:
     def _digest(self) -> bytes:
         self._count += 1
         return hashlib.sha256(self._seed + str(self._count).encode()).digest()
+
+
+def seals_reasoning(request: Request) -> bool:
+    return request.get("store") is False or "reasoning.encrypted_content" in (request.get("include") or ())
 
 
 def json_response(body: Object, status: int = 200) -> Response:

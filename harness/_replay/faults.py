@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import assert_never
 
+from harness._errors import UsageError
+from harness._options import require_known
 from harness._protocol import items
 from harness._protocol.exchange import Event, Provider, Request, Response
-from harness._protocol.json import Json, Object, dig, objects, utf8
-from harness._replay.builder import ResponseBuilder, json_response, numbered
+from harness._protocol.json import Json, Object, compact, dig, objects, utf8
+from harness._replay.builder import ResponseBuilder, json_response, numbered, unfinished
 
 
 class Fault(StrEnum):
@@ -32,6 +35,7 @@ class Fault(StrEnum):
     STREAM_FILTERED = "stream_filtered"
     CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
     EXPIRED_TOKEN = "expired_token"
+    POLL_ERROR = "poll_error"
 
 
 FAULTS = tuple(Fault)
@@ -46,6 +50,21 @@ class HttpError:
 
     def __str__(self) -> str:
         return str(self.status)
+
+
+def read_fault(fault: Fault | str | int, body: Json | bytes) -> Fault | HttpError:
+    if not isinstance(fault, int):
+        require_known("fault", fault, map(str, FAULTS))
+        if body is not None:
+            raise UsageError(f"A body goes with a status, as in inject(503, body=...), not with {str(fault)!r}.")
+        return Fault(fault)
+    if not 200 <= fault <= 599:
+        raise UsageError(f"A fault's status is from 200 to 599, not {fault!r}.")
+    try:
+        compact(None if isinstance(body, bytes) else body)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"A fault's body is JSON, text or bytes: {error}") from None
+    return HttpError(int(fault), body)
 
 
 _MARK = "(injected by the test)"
@@ -85,6 +104,12 @@ _FILTERED_IN_STREAM = _error(
 _EXPIRED_AT_OPENAI = _error("The authentication token has expired", "invalid_request_error", "token_expired")
 # Azure's gateway refuses the token, and its body has no `error`.
 _EXPIRED_AT_AZURE = {"statusCode": 401, "message": f"Unauthorized. The access token is invalid or has expired {_MARK}."}
+SERVER_ERROR = json_response({"error": _BROKEN}, 500)
+
+
+def is_polled_for(request: Request) -> bool:
+    """Whether the app learns how its response ended only by asking again."""
+    return bool(request.get("background")) and not request.get("stream") and request.get("store") is not False
 
 
 def can_happen(fault: Fault, request: Request, sound: Response, provider: Provider | None) -> bool:
@@ -102,9 +127,11 @@ def can_happen(fault: Fault, request: Request, sound: Response, provider: Provid
         case Fault.TRUNCATED_CALL:
             return any(map(_has_written_arguments, sound.output))
         case Fault.TRUNCATED_ANSWER:
-            return not has_call and any(map(_has_words, sound.output))
+            return not has_call and any(map(items.has_words, sound.output))
         case Fault.FAILED_WITH_OUTPUT:
             return bool(sound.output)
+        case Fault.POLL_ERROR:
+            return is_polled_for(request)
         case Fault.UNKNOWN_TOOL | Fault.MALFORMED_ARGUMENTS:
             return bool(_functions(request)) and request.get("tool_choice") != "none"
     return True
@@ -130,8 +157,10 @@ class FaultyTurn:
             case Fault.RATE_LIMIT:
                 throttled = json_response({"error": _THROTTLED}, 429)
                 return replace(throttled, headers={**throttled.headers, "retry-after": "1"})
-            case Fault.SERVER_ERROR:
-                return json_response({"error": _BROKEN}, 500)
+            case Fault.POLL_ERROR if is_polled_for(self.request):
+                return json_response(unfinished(self.sound.result, "queued"))
+            case Fault.SERVER_ERROR | Fault.POLL_ERROR:
+                return SERVER_ERROR
             case Fault.CONTEXT_LENGTH_EXCEEDED:
                 return json_response({"error": _TOO_LONG}, 400)
             case Fault.EXPIRED_TOKEN:
@@ -163,7 +192,7 @@ class FaultyTurn:
                 cut = _cut_off(self.sound.output, _has_written_arguments)
                 return self._with(cut or [self._broken_call() | {"status": "incomplete"}], **_OUT_OF_TOKENS)
             case Fault.TRUNCATED_ANSWER:
-                cut = _cut_off(self.sound.output, _has_words)
+                cut = _cut_off(self.sound.output, items.has_words)
                 return self._with(cut or [builder.message(_MARK) | {"status": "incomplete"}], **_OUT_OF_TOKENS)
             case Fault.REFUSAL:
                 return self._with([builder.message(f"I can't help with that {_MARK}.", refusal=True)])
@@ -171,7 +200,9 @@ class FaultyTurn:
                 return self._with([])
             case Fault.UNKNOWN_TOOL:
                 return self._with([builder.call({"name": "unknown_tool"}, "{}")])
-        return self._with([self._broken_call()])
+            case Fault.MALFORMED_ARGUMENTS:
+                return self._with([self._broken_call()])
+        assert_never(fault)
 
     def _with(self, output: list[Object], **fields: Json) -> Response:
         return self.builder.response(self.request, output, self.now, **fields)
@@ -226,10 +257,6 @@ def _has_written_arguments(item: Object) -> bool:
     return items.kind(item) in ("function_call", "custom_tool_call")
 
 
-def _has_words(item: Object) -> bool:
-    return any(part.get("text") for part in objects(item.get("content"))) and items.kind(item) == "message"
-
-
 def _cut_off(output: list[Object], is_cut: Callable[[Object], bool]) -> list[Object]:
     """An output that stops halfway through its last item of some kind."""
     found = [at for at, item in enumerate(output) if is_cut(item)]
@@ -237,7 +264,7 @@ def _cut_off(output: list[Object], is_cut: Callable[[Object], bool]) -> list[Obj
         return []
     *whole, last = output[: found[-1] + 1]
     texts: Object = {key: _first_half(last[key]) for key in ("arguments", "input") if key in last}
-    if _has_words(last):
+    if items.has_words(last):
         texts = {"content": [{"type": "output_text", "annotations": [], "text": _first_half(items.text_of(last))}]}
     return [*whole, {**last, **texts, "status": "incomplete"}]
 

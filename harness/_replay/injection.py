@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from harness._errors import Mismatch, UsageError
-from harness._options import require_known
 from harness._protocol.conversations import Turn
 from harness._protocol.exchange import Request, Response
-from harness._protocol.json import Json, compact
+from harness._protocol.json import Json, dig
 from harness._protocol.notation import counted
-from harness._replay.builder import json_response, unfinished
+from harness._protocol.routes import RequestKind
+from harness._replay.builder import json_response, seals_reasoning, unfinished
 from harness._replay.canonical import CanonicalRequest
 from harness._replay.endpoints import as_retrieved
-from harness._replay.faults import FAULTS, Fault, FaultyTurn, HttpError
+from harness._replay.faults import SERVER_ERROR, Fault, FaultyTurn, HttpError, is_polled_for, read_fault
 from harness._replay.history import Answer, last_answered
 from harness._replay.restarts import Generations, Step, prompts_of
 from harness._replay.script import Script
@@ -39,7 +39,7 @@ class Injector:
         self._step_at: list[Step | None] = []  # For each exchange of the history.
         self._withheld: list[Step] = []  # Faults took the place of their answers.
         self._stored: dict[str, _Stored] = {}  # By the faulty response's id.
-        self.resumed: set[str] = set()  # The ids of broken streams whose rest the app has fetched.
+        self.resumed: set[str] = set()  # The ids of responses that went on without the app, and that it has fetched.
         self._generations = Generations()
         self._turns_done = 0
         self._went_another_way = False
@@ -64,7 +64,7 @@ class Injector:
             )
         if after is not None and not (after and isinstance(after, str) and turn is None):
             raise UsageError(f"A fault's place is a turn, or after one tool's name: not {turn=}, {after=}.")
-        self._planned[after or place].extend([_read_fault(fault, body)] * times)
+        self._planned[after or place].extend([read_fault(fault, body)] * times)
 
     def respond(self, service: Service, request: Request) -> Response:
         # The test may have planned its first fault only after some requests.
@@ -85,7 +85,8 @@ class Injector:
         self, service: Service, script: Script, handlers: Collection[str], *, teardown: bool
     ) -> Mismatch | None:
         created = (each for each in reversed(service.history.exchanges) if each.request.creates_response)
-        if (last := next(created, None)) and last.origin in ("fault", "rejected"):
+        last = next(created, None)
+        if last and last.origin in ("fault", "rejected") and last.response.result.get("id") not in self.resumed:
             return None  # That is what ended the loop.
         if self._is_recovering:
             problem = service.loose_end(script, handlers)
@@ -107,6 +108,9 @@ class Injector:
     def _faults_for(self, step: Step) -> deque[Fault | HttpError] | None:
         return self._planned.get(step) or self._planned.get(self._turns_done + 1)
 
+    def _use_up(self, faults: deque[Fault | HttpError]) -> None:
+        faults.popleft()
+
     def _disturbed(self, service: Service, request: Request, step: Step, answer: Answer) -> Answer:
         if not (faults := self._faults_for(step)):
             self._withheld.remove(step)
@@ -114,17 +118,23 @@ class Injector:
             return answer
         sound = service.outcome_of(step.answer.response)
         ids = self._generations.new_ids([sound])
-        lost = self._generations.as_latest(_in_form_asked(service, request, sound), ids)
+        lost = self._generations.as_latest(_in_form_asked(service, request, step, sound), ids)
         turn = FaultyTurn(request, lost, service.history.builder(request), service.now, service.provider)
-        faulty = turn.response(faults.popleft())
+        faulty = turn.response(faults[0])
+        if not (faults[0] is Fault.POLL_ERROR and is_polled_for(request)):
+            self._use_up(faults)
         if faulty.result and request.get("store") is not False:
             self._stored[str(faulty.result.get("id"))] = _Stored(step, faulty, ids)
-            if request.get("background") and not request.get("stream"):  # The app finds out when it polls.
+            if is_polled_for(request):
                 faulty = json_response(unfinished(faulty.result, "queued"))
         return replace(answer, response=faulty, origin="fault")
 
-    def _retrieval(self, service: Service, request: Request, stored: _Stored) -> tuple[Step, Answer]:
-        """A failed response stays failed. One whose stream broke off went on without the app."""
+    def _retrieval(self, service: Service, request: Request, stored: _Stored) -> tuple[Step | None, Answer]:
+        """A failed response stays failed. One that was queued, or whose stream broke off, went on without the app."""
+        faults = self._faults_for(stored.step) if stored.step in self._withheld else None
+        if faults and faults[0] is Fault.POLL_ERROR:
+            self._use_up(faults)
+            return stored.step, Answer(SERVER_ERROR, "fault")
         if not stored.faulty.is_pending:
             return stored.step, Answer(as_retrieved(request, stored.faulty, service.history), "fault")
         self._generations.adopt(stored.ids)
@@ -132,7 +142,11 @@ class Injector:
         if stored.step in self._withheld:
             self._withheld.remove(stored.step)
             self._turns_done += 1
-        whole = self._renamed(stored.step.answer)
+        sound = stored.step.answer
+        if sound.origin == "recorded" and sound.response.is_pending:  # The recording has polls of its own.
+            del self._stored[str(request.polled_id)]
+            return self._answer(service, request)
+        whole = self._renamed(replace(sound, response=service.outcome_of(sound.response)))
         return stored.step, replace(whole, response=as_retrieved(request, whole.response, service.history))
 
     def _place_faults_after_tools(self, step: Step, parent: Turn | None) -> None:
@@ -149,7 +163,8 @@ class Injector:
 
     def _answer(self, service: Service, request: Request) -> tuple[Step | None, Answer]:
         """The step that a request takes, if any, and the sound answer."""
-        if stored := self._stored.get(request.polled_id or ""):
+        stored = self._stored.get(request.polled_id or "")
+        if stored and (held := service.history.conversations.store.response(request.polled_id)) and not held.is_deleted:
             return self._retrieval(service, request, stored)
         as_first = self._generations.as_first(request)
         sent = service.player.canonicalizer.request(as_first)
@@ -165,7 +180,9 @@ class Injector:
     def _new_step(
         self, service: Service, request: Request, as_first: Request, sent: CanonicalRequest
     ) -> tuple[Step | None, Answer]:
-        if as_first is request or not service.player.recorded:
+        if tidied := self._tidying_up(service, request, sent):
+            answer = first = tidied
+        elif as_first is request or not service.player.recorded:
             answer = first = service.answer(request)
         else:
             # The rules judge the ids that the app really has. The recording knows only the first ones.
@@ -180,11 +197,17 @@ class Injector:
             self._place_faults_after_tools(step, parent)
         return step, answer
 
+    def _tidying_up(self, service: Service, request: Request, sent: CanonicalRequest) -> Answer | None:
+        """An app may compact its history, or cancel or delete a faulty response, which no recording shows."""
+        follows_a_fault = self._is_recovering or request.route.owner_id in self._stored
+        if request.creates_response or not follows_a_fault or service.player.expects(sent):
+            return None
+        return service.enforcer.rejection(request) or service.endpoints.answer(request)
+
     def _recorded_after_restart(self, service: Service, request: Request, as_first: Request) -> Answer:
         is_recorded = service.player.expects(service.player.canonicalizer.request(as_first))
-        if request.creates_response and service.options.rerun and not is_recorded:
-            return service.generate(request, service.history.parent_of(request))
-        return service.answer(as_first)
+        is_rerun = request.creates_response and service.options.rerun and not is_recorded
+        return service.answer(request if is_rerun else as_first)
 
     def _step_of(self, turn: Turn | None) -> Step | None:
         return self._step_at[turn.position] if turn else None
@@ -213,13 +236,13 @@ class Injector:
         if same := next((step for step in reversed(self._steps) if step.sent == sent), None):
             return same
         parent = service.history.parent_of(request)
-        if parent and parent.exchange.origin == "fault":
-            return None
+        if not self._withheld or (parent and parent.exchange.origin == "fault"):
+            return None  # It builds on what the model has said since, such as a summary.
         siblings = (step for step in reversed(self._steps) if step.has_the_place_of(request, self._step_of(parent)))
         return next((step for step in siblings if self._asks_the_same(service, request, step)), None)
 
     def _again(self, service: Service, request: Request, sent: CanonicalRequest, step: Step) -> Answer:
-        response = _in_form_asked(service, request, step.answer.response)
+        response = _in_form_asked(service, request, step, step.answer.response)
         if step not in self._withheld and request.method == "POST":
             if not service.player.recorded:  # If nobody polled it then, there is no poll to repeat.
                 response = service.outcome_of(response)
@@ -239,10 +262,8 @@ class Injector:
         conversations = service.history.conversations
         faulted = conversations.parent_of(request)
         if not (faulted and faulted.exchange.origin == "fault"):
-            tried = (turn for turn in reversed(conversations.turns) if turn.exchange.origin != "rejected")
-            parent, faulted = faulted, next(tried)
-            rephrases = faulted.exchange.origin == "fault" and last_answered(faulted.parent) is last_answered(parent)
-            if not rephrases or self._is_due(service, request, sent):
+            parent, faulted = faulted, next(filter(_is_a_try, reversed(conversations.turns)))
+            if not _is_got_round(faulted, parent) or self._is_due(service, request, sent):
                 return None
         step = self._step_of(faulted)
         return step if step in self._withheld else None
@@ -269,30 +290,30 @@ class Injector:
         return step.answer.origin == "scripted"
 
 
-def _read_fault(fault: Fault | str | int, body: Json | bytes) -> Fault | HttpError:
-    if not isinstance(fault, int):
-        require_known("fault", fault, map(str, FAULTS))
-        if body is not None:
-            raise UsageError(f"A body goes with a status, as in inject(503, body=...), not with {str(fault)!r}.")
-        return Fault(fault)
-    if not 200 <= fault <= 599:
-        raise UsageError(f"A fault's status is from 200 to 599, not {fault!r}.")
-    try:
-        compact(None if isinstance(body, bytes) else body)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"A fault's body is JSON, text or bytes: {error}") from None
-    return HttpError(int(fault), body)
+def _is_a_try(turn: Turn) -> bool:
+    exchange = turn.exchange
+    return exchange.origin == "fault" or (exchange.request.creates_response and exchange.origin != "rejected")
+
+
+def _is_got_round(tried: Turn, parent: Turn | None) -> bool:
+    """Whether a try met a fault, and a request that follows on from `parent` can take its place."""
+    overflowed = dig(tried.exchange.response.body, "error", "code") == "context_length_exceeded"
+    sheds_history = parent is None or parent.exchange.request.kind is RequestKind.COMPACT
+    keeps_its_place = last_answered(tried.parent) is last_answered(parent)
+    return tried.exchange.origin == "fault" and (keeps_its_place or (overflowed and sheds_history))
 
 
 def _not_exact(answer: Answer) -> Answer:
     return replace(answer, fit="same view") if answer.fit == "exact" else answer
 
 
-def _in_form_asked(service: Service, request: Request, response: Response) -> Response:
-    """After a fault an app may give up the background or streaming, or take streaming up."""
+def _in_form_asked(service: Service, request: Request, step: Step, response: Response) -> Response:
+    """After a fault an app may give up the background, streaming or storing, or take streaming up."""
     if request.creates_response and not request.get("background"):
         response = service.outcome_of(response)
-    streams = bool(request.get("stream"))
-    if not (request.creates_response and response.result) or streams == (response.events is not None):
+    streams, seals = bool(request.get("stream")), seals_reasoning(request) and not seals_reasoning(step.request)
+    if not (request.creates_response and response.result) or (streams == (response.events is not None) and not seals):
         return response
-    return service.history.builder(request).streamed(response.result) if streams else json_response(response.result)
+    builder = service.history.builder(request)
+    result = response.result | ({"output": [*map(builder.sealed, response.output)]} if seals else {})
+    return builder.streamed(result) if streams else json_response(result)

@@ -100,10 +100,9 @@ class Landmarks:
         return [position, *(at for at in alike if self.turns[at].conversation is not own)]
 
     def ids_in_place_of(self, position: int, turn: Turn) -> dict[str, str]:
-        """The ids that a turn of this test has for those of a recorded one with the same view."""
-        if not self._has_identical_requests:
-            return {}
-        return dict(zip(_models_ids(self.turns[position]), _models_ids(turn), strict=False))
+        """The ids that a turn of this test has for those of a recorded one: another worker's, or renewed ones."""
+        ids = dict(zip(_models_ids(self.turns[position]), _models_ids(turn), strict=False))
+        return ids if self._has_identical_requests or [*ids] != [*ids.values()] else {}
 
     @cached_property
     def _views(self) -> list[int]:

@@ -3,7 +3,7 @@
 from harness._protocol import items
 from harness._protocol.context import Context
 from harness._protocol.exchange import Request
-from harness._protocol.json import Json, Object, dig, objects
+from harness._protocol.json import Object, objects
 from harness._protocol.schemas import schema_problem
 
 _CALLS_BY_NAME = ("function_call", "custom_tool_call")
@@ -21,7 +21,7 @@ def why_impossible(turn: list[Object], context: Context, *, after_a_program: boo
     direct = [item for item in uses if items.kind(item) in _CALLS_BY_NAME]
     if uses and choice == "none":
         return 'it calls a tool, and tool_choice is "none"'
-    if not (uses or after_a_program) and forces_a_call(request) and any(map(_has_words, turn)):
+    if not (uses or after_a_program) and forces_a_call(request) and any(map(items.has_words, turn)):
         return "it answers in words, and tool_choice forces a call"
     if len(direct) > 1 and request.get("parallel_tool_calls") is False:
         return "it makes several calls, and parallel_tool_calls is false"
@@ -58,7 +58,3 @@ def _is_chosen(call: Object, choice: Object) -> bool:
 def _uses_a_tool(item: Object) -> bool:
     kind = items.kind(item)
     return not items.program_id(item) and (kind == "program" or kind.endswith("_call") or items.is_call(item))
-
-
-def _has_words(item: Json) -> bool:
-    return any(dig(part, "type") == "output_text" for part in objects(item.get("content")))

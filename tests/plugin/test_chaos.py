@@ -47,10 +47,14 @@ def commands(result, label="To repeat it"):
 
 
 def test_one_cause_is_one_finding_whose_command_repeats_just_that_case(project, chaos):
-    result = chaos(RESTARTS + RESTARTS.replace("test_refund", "test_again"))
+    result = chaos(RESTARTS + RESTARTS.replace("test_refund", "test_again"), "--junit-xml=junit.xml")
     result.assert_outcomes(failed=2)
+    assert [result.stdout.str().count(each) for each in ("The app called", "To repeat it")] == [1, 1]
+    assert "test_app.py::test_again -o harness_chaos=" in (project.root / "junit.xml").read_text()
     result.stdout.fnmatch_lines(
         [
+            "*_ test_again _*",
+            "refund ran twice (see the chaos summary)",
             "* cases in 2 tests: 1 finding",
             "refund ran twice when turn 2 got a 500, at every try",
             '  The app called refund({"order":"7"}) again.',
@@ -82,6 +86,22 @@ def test_one_missing_check_is_one_finding_whatever_the_tool(chaos):
     assert "<listcomp>" not in result.stdout.str()
 
 
+def test_a_handler_that_runs_in_a_librarys_thread_is_placed_by_the_request(chaos):
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        class InAPool(RetriesTheRun):
+            def run(self, call, handler, arguments):
+                with ThreadPoolExecutor() as pool:
+                    return pool.submit(handler, **arguments).result()
+
+        def test_refund(harness):
+            harness.script(*SCRIPT)
+            refunds(harness, InAPool)
+    """
+    chaos(source, only="failed@2").stdout.fnmatch_lines(["refund ran twice when*", "  *fragile.py:*: in create"])
+
+
 def test_table_shows_how_the_app_ended(project, chaos):
     result = chaos("""
         def test_hello(harness):
@@ -111,7 +131,7 @@ def test_it_says_when_handlers_are_not_visible(chaos):
             harness.script(*SCRIPT)
             Loop(harness.client, harness.model, {"refund": lambda order: "refunded"}).ask()
     """
-    chaos(source, only="timeout@1").stdout.fnmatch_lines(["Handlers are not visible*", "  test_app.py::test_refund"])
+    chaos(source, only="timeout@1").stdout.fnmatch_lines(["Handlers are not visible*", "  test_app.py::*: refund"])
 
 
 def test_secrets_stay_out_of_findings(chaos, monkeypatch):
@@ -278,6 +298,20 @@ def test_an_app_that_starts_again_with_a_note_or_fewer_tools_is_served_again(cha
     chaos(source, only="context_length_exceeded@2").stdout.fnmatch_lines(["refund ran twice when turn 2 *"])
 
 
+def test_an_app_that_goes_on_from_a_summary_has_not_started_again(chaos):
+    source = """
+        class Summarises(ShortensResults):
+            def trim(self, history):
+                summary = self.client.responses.create(model=self.model, input=json.dumps(history[1:])).output_text
+                history[1:] = [dict(role="user", content="So far: " + summary)]
+
+        def test_refund(harness):
+            harness.script(*SCRIPT)
+            refunds(harness, Summarises)
+    """
+    chaos(source, only="context_length_exceeded@2").stdout.fnmatch_lines(["1 case in 1 test: no findings"])
+
+
 def test_a_turn_keeps_its_number_whichever_thread_comes_first(chaos):
     source = """
         from concurrent.futures import ThreadPoolExecutor
@@ -332,6 +366,7 @@ def test_xdist_gives_the_same_report(project, chaos):
         "by_default(30)",
         "threading.Event().wait(30)",
         "asyncio.run(asyncio.sleep(30))",
+        "with contextlib.suppress(TimeoutError): asyncio.run(stoppably(30))",
         "anyio.run(anyio.sleep, 30)",
         "tenacity.nap.sleep(30)",
     ],
@@ -343,6 +378,9 @@ def test_back_off_takes_no_time_but_the_app_sees_it_pass(chaos, wait):
 
         def by_default(seconds, sleep=time.sleep):
             sleep(seconds)
+
+        async def stoppably(seconds):
+            await asyncio.wait_for(asyncio.Event().wait(), seconds)
 
         def test_hello(harness):
             harness.script("Hello")
@@ -542,6 +580,21 @@ def test_polling_must_end_when_a_response_fails(chaos, waits_while, outcome):
     result = chaos(source, only="failed@1")
     result.assert_outcomes(**{outcome: 1})
     assert "AssertionError" not in result.stdout.str()
+
+
+@pytest.mark.parametrize(("forgiven", "outcome"), [("()", "passed"), ("openai.APIError", "failed")])
+def test_polling_must_end_when_every_poll_fails(chaos, forgiven, outcome):
+    result = chaos(f"""
+        def test_hello(harness):
+            harness.script("Hello")
+            response = harness.client.responses.create(model=harness.model, input="Hi", background=True)
+            while response.status in ("queued", "in_progress"):
+                with contextlib.suppress({forgiven}):
+                    response = harness.client.responses.retrieve(response.id)
+            assert response.output_text == "Hello"
+    """)
+    result.assert_outcomes(**{outcome: 1})
+    result.stdout.re_match_lines(["poll_error +recovered +(raised InternalServerError|did not end)"])
 
 
 # Other features

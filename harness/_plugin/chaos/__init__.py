@@ -19,7 +19,7 @@ class Chaos:
         self._config = config
         self._settings = config.stash[SETTINGS]
         self._by_default = config.getoption("harness_chaos") or self._settings.options.chaos
-        self._results: dict[str, Any] = {}  # By test. Plain data, which xdist can carry.
+        self._reports: dict[str, pytest.TestReport] = {}  # By test. Each has its result as `harness_chaos`.
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, Any]:
@@ -41,16 +41,24 @@ class Chaos:
                 call()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if result := getattr(report, "harness_chaos", None):
-            self._results[report.nodeid] = result
+        if hasattr(report, "harness_chaos"):
+            self._reports[report.nodeid] = report
+
+    def pytest_sessionfinish(self) -> None:
+        """JUnit files and editors have had each test's findings in full. The terminal gets them once, by cause."""
+        for report in self._reports.values():
+            if report.harness_chaos["findings"]:
+                from harness._plugin.chaos.report import headline
+
+                report.longrepr = headline(report.harness_chaos)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._results or self._config.getoption("harness_chaos"):
+        if self._reports or self._config.getoption("harness_chaos"):
             from harness._plugin.chaos.report import summary
 
             terminalreporter.write_sep("-", "responses-harness chaos")
-            for line in summary([result for _, result in sorted(self._results.items())]):
+            for line in summary([self._reports[test].harness_chaos for test in sorted(self._reports)]):
                 terminalreporter.write_line(line)
 
     def _wanted_for(self, item: pytest.Item) -> bool | str:

@@ -33,7 +33,7 @@ class Result(TypedDict):
     test: str
     command: str
     cases: int
-    notes: list[str]
+    notes: dict[str, list[str]]  # Each with the tools that it is about, if any.
     findings: list[tuple[str, str, str, str, str]]  # The case, its description, and a Finding.
     endings: list[tuple[str, str, str]]  # The case, and an Ending.
 
@@ -49,6 +49,11 @@ def failure(result: Result) -> str:
     return "\n".join(_causes([result])).strip()
 
 
+def headline(result: Result) -> str:
+    causes = dict.fromkeys(visible_line(cause) for cause, _ in _by_cause([result]))
+    return f"{'; '.join(causes)} (see the chaos summary)"
+
+
 def summary(results: Sequence[Result]) -> Iterator[str]:
     tried = [result for result in results if result["cases"]]
     cases, causes = sum(result["cases"] for result in tried), len(_by_cause(results))
@@ -57,9 +62,13 @@ def summary(results: Sequence[Result]) -> Iterator[str]:
     yield from _causes(results)
     yield from _endings(tried)
     for note, text in _NOTES.items():
-        if tests := [visible_line(result["test"]) for result in results if note in result["notes"]]:
+        if tests := [_noted(result["test"], result["notes"][note]) for result in results if note in result["notes"]]:
             yield from ("", f"{text}:", *(f"  {test}" for test in tests[:_MOST_NAMED]))
             yield from [f"  and {len(tests) - _MOST_NAMED} more"] * (len(tests) > _MOST_NAMED)
+
+
+def _noted(test: str, tools: list[str]) -> str:
+    return visible_line(f"{test}: {_some_of(tools)}" if tools else test)
 
 
 def _by_cause(results: Sequence[Result]) -> dict[tuple[str, str], list[_Sighting]]:

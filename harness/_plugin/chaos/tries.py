@@ -36,10 +36,10 @@ class Tries:
         """Adds the result to the report of the test's call, and fails that if there are findings."""
         if cancel_timer := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
             cancel_timer(item=item)  # pytest-timeout's limit is for one run of the test.
-        result = Result(test=item.nodeid, command=_command(item), notes=[], findings=[], endings=[], cases=0)
+        result = Result(test=item.nodeid, command=_command(item), notes={}, findings=[], endings=[], cases=0)
         vars(report)["harness_chaos"] = result
         if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
-            result["notes"].append("generated")
+            result["notes"]["generated"] = []
             return
         self._clock = Clock()
         with self._clock.installed():
@@ -47,14 +47,14 @@ class Tries:
             undisturbed, error = self._try(item, None, None)
             self._patience = _LEAST_PATIENCE + _PATIENCE_PER_SECOND * (time.perf_counter() - began)
             if undisturbed.injects_faults:
-                result["notes"].append("injects")
+                result["notes"]["injects"] = []
             elif error:
-                result["notes"].append("unrepeatable")
+                result["notes"]["unrepeatable"] = []
             else:
                 self._try_cases(item, undisturbed, result, Case.read(only) if only else None)
             # The last try hands the wider fixtures over to the next test.
             if self._try(item, None, None, nextitem)[1] and not error:
-                result["notes"].append("left state")
+                result["notes"]["left state"] = []
         if result["findings"]:
             report.outcome, report.longrepr = "failed", failure(result)
 
@@ -72,8 +72,8 @@ class Tries:
             self._trial.stopper.stop_watching()
 
     def _try_cases(self, item: pytest.Item, undisturbed: Trial, result: Result, only: Case | None) -> None:
-        if undisturbed.has_unseen_handlers:
-            result["notes"].append("unseen handlers")
+        if unseen := undisturbed.unseen_handlers:
+            result["notes"]["unseen handlers"] = unseen
         cases = [case for case in cases_for(undisturbed.turns.in_order()) if only in (None, case)]
         if only and not cases:
             detail = f"The test takes {len(undisturbed.turns)} turns, and no such case applies to it."
@@ -98,7 +98,7 @@ class Tries:
     ) -> tuple[Trial, Ending]:
         trial, error = self._try(item, case, undisturbed)
         if not trial.has_struck:
-            result["notes"] += ["unreached"] * ("unreached" not in result["notes"])
+            result["notes"]["unreached"] = []
             return trial, Ending("did not get that far")
         result["findings"] += [(str(case), described(case), *each) for each in findings_of(trial, undisturbed, error)]
         if isinstance(error, AssertionError) and isinstance(error.__context__, Exception):

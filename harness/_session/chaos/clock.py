@@ -23,7 +23,7 @@ Site: TypeAlias = tuple[CodeType, int]
 _CLOCKS = ("monotonic", "perf_counter", "time")
 _MOMENT = 0.001  # Lets other tasks and threads get on, in case they are what the sleeper waits for.
 
-_LIBRARY_NAMES = {time: ("sleep", *_CLOCKS), datetime: ("datetime",)}
+_LIBRARY_NAMES = {time: ("sleep", *_CLOCKS), asyncio: ("sleep", "wait_for"), datetime: ("datetime",)}
 _DATETIME = datetime.datetime
 
 
@@ -79,6 +79,7 @@ class Clock:
         replacements: dict[Function, Function] = {
             time.sleep: partial(self._sleep, time.sleep),
             asyncio.sleep: partial(self._sleep_async, asyncio.sleep),
+            asyncio.wait_for: partial(self._wait_for, asyncio.wait_for),
             **{getattr(time, name): partial(self._now, getattr(time, name)) for name in _CLOCKS},
         }
         _replace_everywhere(replacements, patches)
@@ -130,6 +131,13 @@ class Clock:
     async def _sleep_async(self, sleep: Function, delay: float, result: Any = None) -> Any:
         is_for_ever = delay == float("inf")
         return await sleep(delay if is_for_ever else self._shortened(delay, sys._getframe(1)), result)
+
+    def _wait_for(self, wait_for: Function, fut: Any, timeout: float | None) -> Any:
+        """`wait_for(stopping.wait(), seconds)` is how a task sleeps when it must stay ready to stop."""
+        caller, is_a_sleep = sys._getframe(1), getattr(fut, "cr_code", None) is asyncio.Event.wait.__code__
+        if timeout and is_a_sleep and is_users_file(caller.f_code.co_filename):
+            timeout = self._shortened(timeout, caller) or _MOMENT
+        return wait_for(fut, timeout)
 
     def _waiting(self, wait: Function) -> Function:
         """`stopping.wait(seconds)` is how a worker sleeps when it must stay ready to stop."""

@@ -41,6 +41,7 @@ _WHAT_A_TURN_DID: dict[Fault | Variation, str] = {
     Fault.STREAM_FILTERED: "was filtered in mid-stream",
     Fault.CONTEXT_LENGTH_EXCEEDED: "exceeded the context window",
     Fault.EXPIRED_TOKEN: "got an expired token's 401",
+    Fault.POLL_ERROR: "got a 500 at its poll",
     Variation.KEEPALIVES: "had keepalive events",
     Variation.UNKNOWN_EVENTS: "had events of an unknown type",
     Variation.UNKNOWN_FIELDS: "had unknown fields",
@@ -76,7 +77,10 @@ def findings_of(trial: Trial, undisturbed: Trial, error: BaseException | None) -
     elif not found:
         found += _other_runs(trial, undisturbed)
     once = {each.cause: each for each in reversed(found)}
-    return [each._replace(detail=_cleaned(trial, each.detail)) for each in reversed(once.values())]
+    # A framework may run a handler in a thread or task that has no line of the app's.
+    return [
+        Finding(cause, line or trial.sender, _cleaned(trial, detail)) for cause, line, detail in reversed(once.values())
+    ]
 
 
 def ending_of(

@@ -1,6 +1,6 @@
 """One try of a test under one case, across all the sessions that it opens."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection
 from traceback import walk_stack
 from types import FrameType
@@ -12,7 +12,7 @@ from harness._protocol.exchange import Exchange, Request, Response
 from harness._protocol.rules import Violation
 from harness._replay.canonical import CanonicalRequest
 from harness._replay.cases import Case
-from harness._replay.faults import Fault
+from harness._replay.faults import Fault, HttpError
 from harness._replay.history import Answer
 from harness._replay.injection import Injector
 from harness._replay.restarts import Step, prompts_of
@@ -43,6 +43,7 @@ class Trial:
         self.injects_faults = False  # The test plans its own.
         self.has_struck = False
         self.callers: list[str] = []  # The user's files from which the disturbed request came, innermost first.
+        self.sender = ""  # The app's lines that sent it.
         self.runs: list[tuple[Session, Run, str]] = []  # Each attempt to run a handler, with the app's lines.
         self.broken_rules: list[tuple[Violation, str]] = []
         self.endless: tuple[str, str] | None = None  # What the app kept doing, and where.
@@ -74,12 +75,12 @@ class Trial:
         return {response_id for each in self._disturbers for response_id in each.resumed}
 
     @property
-    def has_unseen_handlers(self) -> bool:
-        """Whether the app answered a call to a tool whose runs the harness does not see."""
+    def unseen_handlers(self) -> list[str]:
+        """The tools whose calls the app answered, and whose runs the harness does not see."""
         seen = {name for session in self.sessions for name in session.toolbox.names}
         turns = (turn for session in self.sessions for turn in Conversations(session.exchanges).turns)
         answered = (call for turn in turns for call in turn.calls if call.output_item is not None)
-        return any(seen.isdisjoint(names_of(call.namespace, call.name)) for call in answered)
+        return sorted({call.name for call in answered if seen.isdisjoint(names_of(call.namespace, call.name))})
 
     def count_try(self, of: object, answer: Answer) -> None:
         """The SDK's own retries count as one try of the app's."""
@@ -183,15 +184,15 @@ class _Disturber(Injector):
         if case is None or case.turn != number or trial.has_struck:
             return
         trial.has_struck, trial.callers = True, users_files(walk_stack(None))
+        trial.sender = lines_to(users_frame())
         if isinstance(case.disturbance, Fault):
             self._planned[step].append(case.disturbance)
         else:
             self._to_vary = step
 
-    def _disturbed(self, service: Service, request: Request, step: Step, answer: Answer) -> Answer:
-        if self._trial.case and self._trial.case.persists and (faults := self._planned.get(step)):
-            faults.append(faults[0])
-        return super()._disturbed(service, request, step, answer)
+    def _use_up(self, faults: deque[Fault | HttpError]) -> None:
+        if not (self._trial.case and self._trial.case.persists):
+            faults.popleft()
 
     def _is_due(self, service: Service, request: Request, sent: CanonicalRequest) -> bool:
         """A script or a stale cassette cannot tell which prompts are to come, but the undisturbed test has."""
