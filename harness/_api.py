@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from harness._errors import UsageError
 from harness._intercept.interceptor import current, in_this_context
 from harness._options import RECORD_MODES, require_known
 from harness._protocol.conversations import Call, Conversations, Program, Turn
+from harness._protocol.exchange import Exchange
 from harness._protocol.json import Json
 from harness._replay.faults import Fault
 from harness._replay.ignoring import Ignored
@@ -130,7 +132,15 @@ class Harness:
         return transcript
 
     def _turns(self) -> list[Turn]:
-        return Conversations(each for each in self._session.exchanges if each.response.ending != "dropped").turns
+        return Conversations(map(_without_lost_output, self._session.exchanges)).turns
+
+
+def _without_lost_output(exchange: Exchange) -> Exchange:
+    """Of a stream that broke off only the first event counts, which names the response that the app may resume."""
+    response = exchange.response
+    if response.ending != "dropped":
+        return exchange
+    return replace(exchange, response=replace(response, events=response.events and response.events[:1]))
 
 
 @contextmanager

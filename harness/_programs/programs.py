@@ -55,11 +55,10 @@ class Programs:
         step = _step(run, [])
         asked = origin
         for turn in reversed(answered):
-            batch = running_programs(asked).get(program_id)
-            if batch and turn.exchange.request.creates_response and turn.exchange.origin not in ("fault", "rejected"):
-                step = _step(run, _results(batch, turn.exchange.request))
-                asked = turn
-            elif turn.output and turn.exchange.origin != "fault":
+            was_answered = turn.output or turn.exchange.request.creates_response
+            if was_answered and turn.exchange.origin not in ("fault", "rejected"):
+                if batch := running_programs(asked).get(program_id):
+                    step = _step(run, _results(batch, turn.context.request))
                 asked = turn
         return run, step
 

@@ -195,7 +195,9 @@ class Conversations:
         conversation, response = turn.conversation, turn.exchange.response
         if response.events is None and response.is_pending:
             return
-        may_repeat = turn.exchange.request.kind in (RequestKind.RETRIEVE, RequestKind.CANCEL)
+        # What a fault has cut off counts for nothing, so the turn that fetches the rest has the whole output.
+        was_cut = turn.parent and turn.parent.exchange.origin == "fault" and turn.parent.exchange.response.is_pending
+        may_repeat = turn.exchange.request.kind in (RequestKind.RETRIEVE, RequestKind.CANCEL) and not was_cut
         for item in response.output:
             if not (may_repeat and conversation.resending.holds(item)):
                 turn.output.append(item)

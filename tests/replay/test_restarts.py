@@ -7,7 +7,7 @@ import pytest
 
 from harness import Mismatch, call, use_cassette
 from tests.support.deployment import Reply
-from tests.support.stock import ANSWER, HANDLERS, SCRIPT, run
+from tests.support.stock import ANSWER, HANDLERS, SCRIPT, run, units
 
 SETTINGS = pytest.mark.parametrize("settings", [{}, {"stream": True}, {"stateful": True}], ids=str)
 
@@ -159,3 +159,37 @@ def test_a_background_turn_that_was_never_polled_is_served_again():
         result = {"type": "function_call_output", "call_id": faulty.output[0].call_id, "output": "No such tool."}
         assert in_background(h, input=[result], previous_response_id=faulty.id).output[0].name == "unknown_tool"
         assert in_background(h).output_text == "Hello."
+
+
+@SETTINGS
+@pytest.mark.parametrize("source", ["cassette", "re-run", "script"])
+def test_it_may_start_again_more_than_once(recorded, source, settings):
+    handlers = {**HANDLERS, "get_inventory": units(42 if source == "cassette" else 50)}
+    with use_cassette(None if source == "script" else recorded(**settings), rerun=source == "re-run") as h:
+        if source == "script":
+            h.script(*SCRIPT)
+        h.inject("expired_token", turn=2)
+        h.inject("expired_token", turn=3, times=2)
+        for _ in range(3):
+            with pytest.raises(openai.AuthenticationError):
+                run(h, handlers, **settings)
+        assert run(h, handlers, **settings) == ANSWER
+    assert [len(each.calls) for each in h.programs] == [1, 2, 2, 2]
+
+
+@SETTINGS
+@pytest.mark.parametrize("turn", [2, 3])
+@pytest.mark.parametrize(("available", "answer"), [(50, ANSWER), (5, "Too few.")])
+def test_a_rerun_that_starts_again_ends_as_it_would_have(recorded, available, answer, turn, settings):
+    with use_cassette(recorded(**settings), rerun=True) as h:
+        if answer != ANSWER:
+            h.reply(answer)
+        assert run_twice(h, {**HANDLERS, "get_inventory": units(available)}, turn=turn, **settings) == answer
+
+
+def test_a_rerun_that_starts_again_is_still_held_to_its_settings(recorded):
+    def forget_a_tool(turn, request):
+        request["tools"] = request["tools"][: -1 if turn == 3 else None]
+
+    with pytest.raises(Mismatch, match="get_demand"), use_cassette(recorded(), rerun=True) as h:
+        run_twice(h, {**HANDLERS, "get_inventory": units(50)}, turn=2, edit=forget_a_tool)
