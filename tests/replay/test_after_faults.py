@@ -1,13 +1,15 @@
 """An app that gets round a fault in some other way than by asking again."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import openai
 import pytest
 
-from harness import Mismatch, call, reasoning, use_cassette
+from harness import Mismatch, call, program, reasoning, use_cassette
 from tests.support.deployment import Reply
+from tests.support.stock import HANDLERS, ask
 
 TOOLS = [{"type": "function", "name": "f"}]
 TURNS = [[reasoning("Call it."), call("f")], "Done."]
@@ -133,6 +135,30 @@ def test_a_response_whose_polls_fail_may_be_cancelled_and_asked_for_again(played
         h.client.responses.cancel(first.id)
         assert (second := polled(h)).id != first.id
         assert polled(h, with_result(second)).output_text == "Done."
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+@pytest.mark.parametrize("turn", [1, 2])
+@pytest.mark.parametrize("fault", ["stream_cut", "cut_after_call", "stream_ended"])
+def test_a_program_goes_on_from_a_stream_that_was_resumed(fault, turn, stateful):
+    def resuming(**request):
+        seen = []
+        with suppress(Exception):
+            seen.extend(h.client.responses.create(**request))
+        if seen[-1].type != "response.completed":
+            seen += h.client.responses.retrieve(seen[0].response.id, stream=True, starting_after=len(seen) - 1)
+        return seen
+
+    def storing(turn, request):
+        request["store"] = True
+
+    with use_cassette() as h:
+        h.script(program("for (const sku of 'abc') text((await tools.get_demand({sku})).sku)"), "Done.")
+        h.inject(fault, turn=turn)
+        client = SimpleNamespace(responses=SimpleNamespace(create=resuming))
+        ask(client, h.model, h.tools(**HANDLERS), stateful=stateful, edit=storing, stream=True, background=True)
+    assert [run.arguments["sku"] for run in h.runs] == ["a", "b", "c"]
+    assert h.programs[-1].result == "a\nb\nc"
 
 
 def test_an_app_is_still_judged_once_it_has_fetched_the_response():
