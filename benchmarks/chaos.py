@@ -6,6 +6,8 @@ from benchmarks.traffic import Work
 from benchmarks.under_pytest import TOOLS, prepare, pytest_in
 
 PLUGINS = TOOLS["harness"][0]
+# One full garbage collection takes a third as long as chaos on one test, so a single test has either all of it or none.
+TESTS = 8
 # CPU time of each test's whole protocol, and how often its function was called.
 COUNTER = """
 import json, time, pytest
@@ -66,8 +68,8 @@ def chaos(scratch, seed, rounds):
         with_chaos, plain = [], []
         for _ in range(rounds):
             # In both runs the first test pays for the imports, and is left out.
-            seconds, calls = measured(folder, work, 2, "--harness-chaos")
-            with_chaos.append(seconds[1])
+            seconds, calls = measured(folder, work, TESTS + 1, "--harness-chaos")
+            with_chaos.append(sum(seconds[1:]) / TESTS)
             tries = calls.count(calls[-1])
-            plain.append(sum(measured(folder, work, tries + 1)[0][1:]))
+            plain.append(sum(measured(folder, work, TESTS * tries + 1)[0][1:]) / TESTS)
         yield name, tries, f"{min(with_chaos):.2f} s", f"{min(plain):.2f} s", f"{min(with_chaos) / min(plain):.2f}x"
