@@ -113,7 +113,8 @@ def _check_entry(name: str, entry: str) -> None:
         try:
             re.compile(entry)
         except re.error as error:
-            raise UsageError(f"In the option {name}, {entry!r} is not a regular expression: {error}") from None
+            shown = "a pattern" if name == "redact" else repr(entry)  # It may spell out a secret.
+            raise UsageError(f"In the option {name}, {shown} is not a regular expression: {error}") from None
     elif name == "ignore_paths":
         from harness._replay.ignoring import parse_path
 

@@ -18,6 +18,7 @@ from harness._options import Options
 from harness._protocol.conversations import Conversations
 from harness._protocol.notation import counted, visible_line
 from harness._protocol.rules import SILENT, Rulebook
+from harness._secrets.findings import findings
 from harness._secrets.placeholders import PLACEHOLDER
 from harness._secrets.redactor import Redactor
 
@@ -102,7 +103,7 @@ def _belongs_to_another_tool(file: Path) -> bool:
 
 def _findings(file: Path, redactor: Redactor, rules: Collection[str], max_age: int | None) -> Iterator[tuple[str, str]]:
     cassette = files.load(file)
-    secrets = redactor.findings(cassette) or _secrets_in_tables(file, redactor)
+    secrets = findings(cassette, redactor) or _secrets_in_tables(file, redactor)
     yield from (("secret", each) for each in secrets[:_MOST_SECRETS])
     if len(secrets) > _MOST_SECRETS:
         yield "secret", f"and {len(secrets) - _MOST_SECRETS:,} more"

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from harness._protocol.exchange import Response
-from harness._protocol.json import Json, compact, parsed, without
-from harness._secrets.streams import PIECE_FIELDS, Edit, edited
+from harness._protocol.json import Json, compact, parsed
+from harness._secrets.streams import Edit, applied, edited, without_pieces
 
 _STARTS_OF_JSON = ('{"', '["', "[{", "{\n", "[\n", '{ "')
 
@@ -21,7 +21,7 @@ def substituted_response(response: Response, table: Mapping[str, str]) -> Respon
         body = substituted(response.body, table)
         return response if body is response.body else replace(response, body=body)
     # A value may be cut across several deltas.
-    whole = [without(event, *PIECE_FIELDS) if isinstance(event, dict) else event for event in response.events]
+    whole = list(map(without_pieces, response.events))
     pieced = edited(response.events, lambda text: _edits(text, table))
     both = zip(pieced, substituted(whole, table), strict=True)
     return replace(response, events=[event | rest if isinstance(event, dict) else rest for event, rest in both])
@@ -75,11 +75,7 @@ def _substituted(value: Json, table: Mapping[str, str], key: str = "") -> Json:
         return [_substituted(each, table) for each in value]
     if not isinstance(value, str):
         return parsed(table[str(value)]) if isinstance(value, (int, float)) and str(value) in table else value
-    pieces, done = list[str](), 0
-    for start, end, new in _edits(value, table, is_code=key == "code"):
-        pieces += value[done:start], new
-        done = end
-    return "".join(pieces) + value[done:]
+    return applied(value, _edits(value, table, is_code=key == "code"))
 
 
 def _edits(text: str, table: Mapping[str, str], *, is_code: bool = False) -> list[Edit]:

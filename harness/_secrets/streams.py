@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from harness._protocol.exchange import Event
-from harness._protocol.json import Json, dig, utf8
+from harness._protocol.json import Json, dig, utf8, without
 
 Edit: TypeAlias = tuple[int, int, str]  # Start, end and replacement.
 Channel: TypeAlias = tuple[str, ...]  # What the pieces of one text have in common.
@@ -15,19 +15,18 @@ _POSITIONS = ("type", "content_index", "summary_index", "command_index", "index"
 _ABOUT_A_TOKEN = ("bytes", "top_logprobs")
 
 
-def joined(events: Sequence[Event]) -> dict[Channel, str]:
-    """Each text that the events hold in pieces."""
-    return {channel: "".join(pieces) for channel, pieces in _pieces(events).items()}
+def applied(text: str, edits: list[Edit]) -> str:
+    return next(_edited_pieces([text], edits)) if edits else text
 
 
-def edited(events: list[Event], edits_of: Callable[[str], list[Edit]]) -> list[Event]:
+def without_pieces(event: Event) -> Json:
+    if isinstance(event, dict) and not PIECE_FIELDS.isdisjoint(event):
+        return without(event, *PIECE_FIELDS, "obfuscation")
+    return event
+
+
+def edited(events: Sequence[Event], edits_of: Callable[[str], list[Edit]]) -> list[Event]:
     """The events with each joined text edited. A replacement goes whole into the piece where it starts."""
-    edits = {channel: (pieces, edits_of("".join(pieces))) for channel, pieces in _pieces(events).items()}
-    new = {channel: _edited_pieces(pieces, changes) for channel, (pieces, changes) in edits.items() if changes}
-    return _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece) if new else events
-
-
-def _pieces(events: Sequence[Event]) -> dict[Channel, list[str]]:
     pieces: defaultdict[Channel, list[str]] = defaultdict(list)
 
     def note(channel: Channel, piece: str) -> str:
@@ -35,7 +34,12 @@ def _pieces(events: Sequence[Event]) -> dict[Channel, list[str]]:
         return piece
 
     _mapped(events, note)
-    return pieces
+    new = {
+        channel: _edited_pieces(each, edits) for channel, each in pieces.items() if (edits := edits_of("".join(each)))
+    }
+    return (
+        _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece) if new else list(events)
+    )
 
 
 def _mapped(events: Sequence[Event], change: Callable[[Channel, str], str]) -> list[Event]:

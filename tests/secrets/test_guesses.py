@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness._secrets.formats import is_random
+from harness._secrets.looks import is_random
 from harness._secrets.placeholders import PLACEHOLDER
 from harness._secrets.redactor import Redactor
 
@@ -93,3 +93,9 @@ def test_nearly_every_generated_key_looks_random(alphabet):
 
 def test_a_short_generated_password_goes_however_it_starts():
     assert is_taken_out("Generated initial admin password: §", "xm090I5Qe43W")
+
+
+@pytest.mark.parametrize("frame", ["define('DB_PASSWORD', '§');", "The password for root@localhost is §\n"])
+@pytest.mark.parametrize("password", ["x0zQegi<f()eT4PsIMr", "dW2vr;j(I>9P&k", "H`QPlj[iZ,ZdD{gQy7V"])
+def test_a_generated_password_goes_whole_whatever_its_signs(frame, password):
+    assert is_taken_out(frame, password)

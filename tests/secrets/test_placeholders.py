@@ -180,6 +180,6 @@ def test_not_secret_keeps_a_value_wherever_it_was_found(deployment, cassette, mo
     assert f"{ONE}x9Z" not in cassette.read_text()
 
 
-def test_a_bad_not_secret_pattern_is_named():
-    with pytest.raises(UsageError, match="Pattern 1 of not_secret"):
-        Redactor(not_secret=["("])
+def test_a_bad_not_secret_pattern_is_named(cassette):
+    with pytest.raises(UsageError, match=r"not_secret, '\('"), use_cassette(cassette, not_secret=["("]):
+        pass

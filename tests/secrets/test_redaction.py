@@ -12,6 +12,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import use_cassette
 from harness._cassette import files
 from harness._cassette.model import Cassette
 from harness._errors import UsageError
@@ -19,6 +20,7 @@ from harness._protocol import wire
 from harness._protocol.exchange import Exchange, Request, Response
 from harness._protocol.json import strings
 from harness._protocol.urls import split_url
+from harness._secrets.findings import findings
 from harness._secrets.placeholders import PLACEHOLDER
 from harness._secrets.redactor import Redactor
 from tests.support.captures import CAPTURES, captured, needs_captures, read_events, read_json
@@ -65,7 +67,7 @@ def saved(using, cassette, tmp_path):
     files.save(using.cassette(cassette), tmp_path / "cassette.json")
     loaded = files.load(tmp_path / "cassette.json")
     assert using.cassette(loaded) == loaded
-    assert redactor().findings(loaded) == []
+    assert findings(loaded, redactor()) == []
     return (tmp_path / "cassette.json").read_text(encoding="utf-8")
 
 
@@ -138,6 +140,8 @@ IN_CONTEXT = [
     "Use 'Server=db;Password=«this is a phrase»' today",
     "Authorization: Bearer «bonds-2024»",
     '[["Authorization", "Token «abc123x»"], ["password", "«tiger»"], ["user", "tiger"]]',
+    '{"Cookie": "«sid=abc123def; theme=dark»", "Authorization": "Bearer «open-sesame»"}',
+    "CREATE USER app IDENTIFIED BY '«tiger»';",
     "mongodb://app:«ab/c12»@db/app",
     "next=https%3A%2F%2Fa.example%3Fsig%3D«Ab3dE5%253D»%26a%3D1",
     "Incorrect API key provided: «sk-proj-********************abcd».",
@@ -422,10 +426,10 @@ def test_users_patterns_replace_their_match_or_their_group():
     )
 
 
-@pytest.mark.parametrize("patterns", [["("], "abc", [5]])
-def test_a_bad_pattern_is_a_usage_error(patterns):
-    with pytest.raises(UsageError, match="redact"):
-        Redactor(patterns)
+def test_a_bad_pattern_is_refused_without_being_shown(cassette):
+    with pytest.raises(UsageError, match="redact") as caught, use_cassette(cassette, redact=["hunter2("]):
+        pass
+    assert "hunter2" not in str(caught.value)
 
 
 def test_placeholders_are_numbered_by_appearance_whatever_was_learnt_or_shown_before():
@@ -462,7 +466,7 @@ def test_thousands_of_secrets_each_go_everywhere():
 def test_findings_give_the_place_and_the_kind_but_never_the_value():
     item = {"content": f"Use {KEY}"}
     cassette = Cassette([exchange({"input": [item]}), exchange({"input": [item]}, {KEY: 1})], "live")
-    assert redactor().findings(cassette) == [
+    assert findings(cassette, redactor()) == [
         "request 1, body.input[0].content: a secret (api_key)",
         "response 2, body.<redacted-any-api_key>: a secret (api_key)",
     ]
@@ -629,9 +633,9 @@ def test_in_real_traffic_only_an_mcp_credential_changes():
     count, changed = 0, set()
     for name, using, exchanges in captured_recordings():
         count += 1
-        for finding in using.findings(Cassette(exchanges, "import")):
+        for finding in findings(Cassette(exchanges, "import"), using):
             changed.add((name.removeprefix("vcr/test_openai_responses__test_openai_responses_model_"), finding))
-        assert using.findings(using.cassette(Cassette(exchanges, "import"))) == []
+        assert findings(using.cassette(Cassette(exchanges, "import")), using) == []
     assert count > 190
     place = "request 1, body.tools[0].authorization"
     assert changed == {("mcp_server_tool_with_connector.yaml", f"{place}: a secret (authorization)")}

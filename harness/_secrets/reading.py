@@ -1,0 +1,124 @@
+"""Goes through a recording once, to learn its secrets and who wrote each first."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from harness._protocol.exchange import Exchange, Response
+from harness._protocol.items import OPAQUE_FIELDS
+from harness._protocol.json import Json, Object, dig
+from harness._protocol.routes import RequestKind
+from harness._secrets import streams
+from harness._secrets.finder import Finder
+from harness._secrets.known import Literals
+from harness._secrets.looks import regex
+from harness._secrets.names import credential
+from harness._secrets.rewriting import inner_json
+from harness._secrets.sources import in_definition
+
+_VOCABULARY = ("type", "role", "status", "object", "name", "model")
+_WRITTEN_BY_THE_MODEL = ("action", "arguments", "code", "input", "operation", "refusal")
+_SAID = ("output_text", "summary_text", "reasoning_text")
+_MEDIA = r"data:(?:image|audio|video|font|application/pdf)[\w/.+-]*;base64,[\w+/=]*+|[A-Za-z0-9+/=]{1000,}+"
+
+
+class Reading:
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+        self.texts: dict[tuple[str, str, bool], None] = {}  # In order: its key, itself, and whether the model wrote it.
+        self._seen: dict[int, Json] = {}  # An id is unique only while its object lives.
+        self._last: dict[tuple[str, bool], Json] = {}  # Each response, and each envelope of a stream, echoes the last.
+        self._tools: dict[str, Json] = {}  # The name of each call's.
+        self._is_reply = False
+
+    def data(self, value: Json, *, by_model: bool = False) -> None:
+        """For JSON of any shape, as a tool's result is. Its records and tables count, and so do its numbers."""
+        self.value(value, by_model=by_model, is_data=True)
+        if isinstance(value, (dict, list)):
+            self._finder.read_records(value)
+
+    def value(self, value: Json, key: str = "", *, by_model: bool = False, is_data: bool = False) -> None:
+        if isinstance(value, str):
+            self._text(value, key, by_model)
+        elif isinstance(value, bytes):
+            self._text(value.decode(errors="surrogateescape"), key, by_model)
+        # The user's pattern for ten digits must not take the protocol's times.
+        elif (
+            type(value) is int
+            and value > 999
+            and (is_data or credential(key) or str(value) in self._finder.known.by_value)
+        ):
+            self._text(str(value), key, by_model)
+        elif isinstance(value, Exchange):
+            self._exchange(value)
+        elif isinstance(value, (dict, list)) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            is_said = dig(value, "role") == "assistant" or str(dig(value, "type")).endswith(_SAID)
+            for name, each in self._fields(value, is_data) if isinstance(value, dict) else _entries(value):
+                is_the_models = by_model or (self._is_reply and (is_said or name in _WRITTEN_BY_THE_MODEL))
+                self.value(each, name, by_model=is_the_models, is_data=is_data)
+
+    def the_models(self) -> set[str]:
+        """The doubtful values that the model wrote first. A word of the app's that it used as a password is one."""
+        known, first = self._finder.known, dict[str, bool]()
+        doubtful = Literals(value for value, secret in known.by_value.items() if secret.doubtful)
+        for _, text, by_model in self.texts:
+            for _, value in doubtful.find(text):
+                if not first.setdefault(value, by_model) and by_model and text == value:
+                    known.add(known.by_value[value]._replace(even_as_a_word=True))
+        return {value for value, by_model in first.items() if by_model}
+
+    def _exchange(self, exchange: Exchange) -> None:
+        request, response = exchange.request, exchange.response
+        read = self.data if request.kind is RequestKind.OTHER else self.value
+        self.value(request.path)
+        read(request.body)
+        self._is_reply = request.path.startswith("/")
+        self.value([response.headers, *map(streams.without_pieces, response.events or ())])
+        read(response.body)
+        self._is_reply = False
+        streams.edited(response.events or (), partial(self._joined, is_cut=_is_cut(response)))
+
+    def _joined(self, text: str, *, is_cut: bool) -> list[streams.Edit]:
+        self.value(text)
+        if is_cut and inner_json(text) is text:
+            self._finder.read_cut(text)
+        return []
+
+    def _fields(self, node: Object, is_data: bool) -> Iterator[tuple[str, Json]]:
+        self._finder.known.vocabulary.update(node, [each for each in map(node.get, _VOCABULARY) if type(each) is str])
+        for key, text, secret in in_definition(node):
+            self._finder.read_field(key, text, secret)
+        # A tool that is named for a credential may return one with nothing around it.
+        tool = self._tools.setdefault(str(node["call_id"]), node.get("name")) if "call_id" in node else node.get("name")
+        for key, each in node.items():
+            if (last := self._last.get((key, is_data), ...)) is ...:
+                yield "", key
+            if key == "output" or each != last:
+                self._last[key, is_data] = each
+                yield f"{tool} returned" if key == "output" else str(key), each
+
+    def _text(self, text: str, key: str, by_model: bool) -> None:
+        is_new, self.texts[key, text, by_model] = (key, text, by_model) not in self.texts, None
+        is_opaque = len(text) > 100 and " " not in text and (key in OPAQUE_FIELDS or regex(_MEDIA).fullmatch(text))
+        if not is_new or (is_opaque and not credential(key)):
+            return
+        if (inner := inner_json(text)) is text:
+            self._finder.read(key, text)
+        else:
+            self.data({key: inner} if credential(key) else inner, by_model=by_model)
+
+
+def _entries(entries: list[Json]) -> Iterator[tuple[str, Json]]:
+    """In a list of pairs, the first of each names the second."""
+    for each in entries:
+        yield "", each
+        if isinstance(each, list) and len(each) == 2 and isinstance(each[0], str) and not credential(str(each[1])):
+            yield each[0], each[1]
+
+
+def _is_cut(response: Response) -> bool:
+    """Whether a stream's text may stop in the middle of a word."""
+    kind = str(dig(response.events[-1], "type")) if response.events else ""
+    if kind.startswith("response.") or kind == "error":
+        return kind != "response.completed"
+    return response.ending != "complete"
