@@ -7,15 +7,19 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 from harness._protocol.json import Json, parsed
-from harness._secrets.formats import formatted, parts_of, without_scheme
+from harness._secrets.formats import CUE, formatted, parts_of, without_scheme
 from harness._secrets.guesses import guessed
 from harness._secrets.known import Kind, KnownSecrets, Secret, Span
 from harness._secrets.looks import is_plain, regex
-from harness._secrets.names import credential, judged
+from harness._secrets.names import NOUN, credential, judged
 from harness._secrets.placeholders import PLACEHOLDER
+
+_TELLING = f"{NOUN}|{CUE}"  # Most texts hold none of these, which spares them a close look.
 
 
 def given_away(text: str) -> list[Span]:
+    if not regex(_TELLING).search(text.lower()):
+        return []
     return [*formatted(text := _readable(text)), *guessed(text)]
 
 
@@ -33,8 +37,8 @@ class Finder:
     def __init__(self, patterns: Sequence[re.Pattern[str]], not_secret: Sequence[re.Pattern[str]]) -> None:
         self.patterns, self._not_secret = patterns, not_secret
         self.known = KnownSecrets()
-        # Where each secret was found, by a field's key, if that counts, and its text. It goes from there however short.
-        self.places: defaultdict[tuple[str, str], set[Span]] = defaultdict(set)
+        # What each text gave away, and under which field's key if that counts. It goes from there however short.
+        self.places: defaultdict[str, set[tuple[str, Span]]] = defaultdict(set)
         self._read: set[str] = set()
 
     def learn(self, *secrets: Secret) -> None:
@@ -78,7 +82,7 @@ class Finder:
 
     def spans(self, key: str, text: str, kept: Container[str] = ()) -> list[Span]:
         """In order. Of those that overlap, the first, longest and surest gives the name."""
-        found = [*self.places.get((key, text), ()), *self.places.get(("", text), ())]
+        found = [span for field, span in self.places.get(text, ()) if field in ("", key)]
         found += self._allowed(text, list(self.known.find(text)))
         found = [span._replace(secret=self.known.by_value.get(span.secret.value, span.secret)) for span in found]
         joined: list[Span] = []
@@ -94,7 +98,7 @@ class Finder:
     def _place(self, key: str, text: str, spans: list[Span]) -> None:
         for span in self._allowed(text, spans):
             self.learn(span.secret)
-            self.places[key, text].add(span)
+            self.places[text].add((key, span))
 
     def _matches(self, text: str) -> Iterator[Span]:
         for found in (found for pattern in self.patterns for found in pattern.finditer(text)):
@@ -105,8 +109,10 @@ class Finder:
                 yield Span(start, end, Secret(text[start:end], "custom"))
 
     def _allowed(self, text: str, spans: list[Span]) -> list[Span]:
-        if spans := [span for span in spans if not self._is_exempt(span.secret.value)]:
-            marks, exempt = covered(text, [PLACEHOLDER]), covered(text, self._not_secret)
+        if not spans:
+            return spans
+        spans = [span for span in spans if not self._is_exempt(span.secret.value)]
+        marks, exempt = covered(text, [PLACEHOLDER]), covered(text, self._not_secret)
         return [span for span in spans if 1 not in marks[span.start : span.end] and 0 in exempt[span.start : span.end]]
 
     def _is_exempt(self, value: str) -> bool:

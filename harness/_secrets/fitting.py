@@ -13,10 +13,12 @@ from harness._secrets.finder import Finder
 from harness._secrets.formats import decoded, without_scheme
 from harness._secrets.known import spellings
 from harness._secrets.looks import Look, look_of, regex
+from harness._secrets.names import is_about_passwords
 from harness._secrets.placeholders import ANY, PLACEHOLDER, digest, name_and_digest, placeholder
 from harness._secrets.sources import in_variable
 
-_DUMMY = r"(?i)(?:\S*[-_.])?(?:changeme|dummy|example|fake|placeholder|stand-in|test)\S*"
+_DUMMY = r"(?i)(?:\S*[-_.])?(?:changeme|dummy|example|fake|placeholder|stand-in|test)(?:ing|[a-z]*key|pass\w*|token)?"
+_DUMMY += r"(?![a-z])\S*"
 _MOST_TRIES = 256
 
 
@@ -36,6 +38,9 @@ class Fitting:
 
         def values(mark: str, start: int, words: Iterator[str]) -> Iterator[str]:
             yield mark
+            if mark in found and ANY in mark:  # One secret cannot have become two.
+                yield found[mark]
+                return
             yield from sorted(self._own(mark), key=len, reverse=True)
             if (secret := secrets().get(start)) and self._accepts(mark, secret, is_secret=True):
                 yield secret
@@ -44,7 +49,7 @@ class Fitting:
         before, *rest = re.split(rf"""(["']?)({PLACEHOLDER.pattern})\1""", recorded)
         if not sent.startswith(before):
             return None
-        at, found = len(before), {}
+        at, found = len(before), dict[str, str]()
         for number, (quote, mark, after) in enumerate(zip(rest[::3], rest[1::3], rest[2::3], strict=True), 1):
             start, is_last, is_enclosed = at + len(quote), number * 3 == len(rest), bool(quote) or recorded == mark
             words = _words(sent, start, quote + after, _word(before, mark, after, is_enclosed), is_last)
@@ -77,7 +82,8 @@ class Fitting:
             return is_secret or is_encoded or (needs_context and look_of(value) > Look.NO_VALUE and not value.isalpha())
         if name.startswith(ANY):
             least = Look.WORDS if "-word-" in name else Look.MADE_UP if name.endswith("password") else Look.ID
-            return is_secret or look_of(value) >= least or regex(_DUMMY).fullmatch(value) is not None
+            is_another = look_of(value) >= least and not is_about_passwords(value)
+            return is_secret or is_another or regex(_DUMMY).fullmatch(value) is not None
         own = self._own(mark)
         is_rewritten = (each in decoded(value) or (is_secret and value in each) for each in own)  # Or shortened.
         return not own or value in own or any(is_rewritten)
@@ -94,15 +100,17 @@ def _word(before: str, mark: str, after: str, is_enclosed: bool) -> re.Pattern[s
     """What a secret can be made of, in its place: ASCII without spaces, and nothing that would end its field."""
     if is_enclosed and re.fullmatch(rf"(?:{ANY}.*)?password", name_and_digest(mark)[0]):
         return re.compile(r"""[^\n"']*""" if before else r".*")
+    is_in_a_connection_string = before.endswith("=") and (after[:1] == ";" or re.search(r";[\w ]+=\Z", before[-80:]))
     if phrase := re.match(rf"<redacted-{ANY}(\d+)-word-", mark):
-        return re.compile(rf"\S*+(?: ++\S*+){{0,{int(phrase[1]) - 1}}}")
+        word = r"[^\s;]*+" if is_in_a_connection_string else r"\S*+"
+        return re.compile(rf"{word}(?: ++{word}){{0,{int(phrase[1]) - 1}}}")
     # Only a URL, a connection string or a cookie has parts.
     separators = "" if re.search(r"(?i)ur[li]>|conn|dsn|cookie|hash|-[0-9a-f]{8}>", mark) else ",;|"
     if before.endswith("://") or re.match(r"<redacted-(?:host|resource|url_path)\b", mark):
         separators += "/?#"
     elif re.search(r"[?&][\w.-]+=\Z", before[-80:]):
         separators += "&#"
-    elif before.endswith("=") and (after.startswith(";") or re.search(r";[\w ]+=\Z", before[-80:])):
+    elif is_in_a_connection_string:
         separators += ";"
     return re.compile(rf'(?:(?!["\\{separators}]|<redacted-)[!-~])*+')
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from harness._secrets.known import Kind, Secret, Span
-from harness._secrets.looks import Look, is_random, look_of, regex
+from harness._secrets.looks import UUID, Look, is_random, look_of, regex
 
 AZURE_HOST = r"\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)"
 _START = r"(?:(?<![\w-])|(?<=%[0-9A-F]{2}))"
@@ -24,6 +24,7 @@ _SIGNING = (
     r"|key-pair-id|awsaccesskeyid|googleaccessid|x-(?:amz|goog)-[a-z-]{4,14})=[\w%+/=:.~-]*[\w%+/=~-]"
 )
 _SIGNATURE = r"(?i)(?<![a-z])(?:sig|signature|hmac)=([^&\\]+)"
+_COOKIE_VALUE = r'(?i)(?:^|[;,] ?)(?!domain=|expires=|max-age=|path=)[^=;, ]+="?([^;", ]{8,})'
 _IN_A_HEADER = r"([\w.~+/-]*[\w+/]=*)"
 # What comes before a password in a URL, and in the logins of Oracle's and Go's drivers. The last `@` ends it.
 _USER = r"""://[^\s/:@"'`<>\\?#]{0,256}+:(?!\d+[/?#,;'])|jdbc:oracle:\w+:[\w$#]++/"?|:(?!//)(?=\S{1,256}@tcp\()"""
@@ -54,7 +55,7 @@ _FORMATS = (
         rf"(?i)authorization\W?[:=,]\W{{0,3}}[a-z-]{{0,20}}(?:bearer|key|token) {_IN_A_HEADER}",
     ),
     ("password", "identified", r"""(?:IDENTIFIED (?:WITH \w+ )?BY ["']?|(?i:identified by) ')([^\s"';]+)"""),
-    ("token", "code=", r"[?&]code=([\w%-]{32,}=*)"),
+    ("token", "code= key=", rf"[?&](?:code=(?!{UUID})([\w%-]{{20,}}=*)|key=([\da-f]{{20,}})\b)"),
     ("token", "://", r"://([\w-]{16,256}+)(?::\w*+)?@"),
     ("token", _CLIENTS, rf"""\b(?:{_CLIENTS.replace(" ", "|")}).{{0,200}}? -(?:[pP] ?|a )["']?([^\s"']+)"""),
     ("cookie", "cookie", r"""(?i)cookie["']?: ["']?([\w.-]++=[^\s"'`\\;]{6,}+(?:; ?[\w.-]++=[^\s"'`\\;]*+)*)"""),
@@ -67,12 +68,12 @@ _FORMATS = (
         rf"""(?i); ?(?:password|pwd)=(\{{[^\s}}]{{1,128}}\}}|[^;"'`\n\\=]{{1,128}}(?=[;"'])|{_PHRASE})""",
     ),
 )
-_CUE = "|".join(re.escape(cue) for _, cues, _ in _FORMATS for cue in cues.split())
+CUE = "|".join(re.escape(cue) for _, cues, _ in _FORMATS for cue in cues.split())
 
 
 def formatted(text: str) -> Iterator[Span]:
     lower = text.lower()
-    for name, cues, pattern in _FORMATS if regex(_CUE).search(lower) else ():
+    for name, cues, pattern in _FORMATS:
         for found in regex(pattern, re.ASCII).finditer(text) if any(map(lower.__contains__, cues.split())) else ():
             start, end = found.span(found.lastindex or 0)
             if _is_genuine(name, value := text[start:end]):
@@ -89,10 +90,9 @@ def _is_genuine(name: str, value: str) -> bool:
             return any(formatted(decoded(value)))
         case "basic":
             return bool(_basic_password(value))
-        case "signature":
-            return max(map(look_of, regex(_SIGNATURE).findall(value) or [value])) > (
-                Look.NO_VALUE if "&" in value else Look.WORDS
-            )
+        case "signature":  # Among other signing parameters, even words are one.
+            least = Look.WORDS if "&" in value else Look.MADE_UP
+            return max(map(look_of, regex(_SIGNATURE).findall(value) or [value])) >= least
         case "token":
             return look_of(value) > Look.WORDS
     return name not in ("password", "cookie") or look_of(value) > Look.NO_VALUE
@@ -103,9 +103,7 @@ def parts_of(secret: Secret) -> list[str]:
     if secret.name == "signature":
         return regex(_SIGNATURE).findall(secret.value)
     if secret.name == "cookie":
-        return regex(r'(?i)(?:^|[;,] ?)(?!domain=|expires=|max-age=|path=)[^=;, ]+="?([^;", ]{8,})').findall(
-            secret.value
-        )
+        return regex(_COOKIE_VALUE).findall(secret.value)
     # The words after a password may be the rest of a sentence.
     return [secret.value.partition(" ")[0]] if secret.name == "password" else [_basic_password(secret.value)]
 

@@ -20,8 +20,10 @@ _ANY_SIGNS = r"""(?<=[ "'])(?![\w-]+=|\S{0,40}</)[\w!#%^][^\s"'\0]{7,40}(?<![.,:
 _FIELD = (
     r"""["']*\]?(?:: ?\w+)?[ \t]*(?:=>|:?=|:)[ \t]*(?:"++|'++|`)(?![\s,;)\]}+])(.+?)(?:"|'(?!\w)|`|$)|>([^<>\n]+)</"""
     r"""|=(?P<joined>[^\s"'`;&(\[]*[^\s"'`;&,.:){(\[])(?=\.?(?:[\s"'`;]|&\w+=|\Z))"""
-    r"""|:? +(?![-!&*|>=])(?P<bare>[^\s"'`(\[.]*[^\s"'`;,.:){(\[])(?=\r?\n|\Z| -)"""
+    r"""|: ?(\d{4,})(?= ?[,}])|:? +(?![-!&*|>=])(?P<bare>[^\s"'`(\[.]*[^\s"'`;,.:){(\[])(?=\r?\n|\Z| -)"""
 )
+# An indent or the user's field tells a setting from a remark, such as "password: forgotten".
+_BEFORE_A_SETTING = r"(?i)(?:  |(?:user|username|login): \S+\s+)\Z"
 # A login's password often has no name of its own, but comes after the user's.
 _AFTER_A_USER = r"""(?:[:=]? ?\(["']|:? (?:are |is |with )?)[\w.@-]{2,60}(?:["'], ?["']| / |:)([^\s"'`]+)(?<![.,])"""
 # What the text between a name and a value may show.
@@ -70,13 +72,13 @@ def _names(text: str) -> Iterator[Named]:
 
 def _in_fields(text: str, names: list[Named]) -> Iterator[Named]:
     for start, end, name in names:
-        word, before, after = text[start:end], text[max(start - 2, 0) : start], text[end : end + _REACH]
+        word, before, after = text[start:end], text[max(start - 80, 0) : start], text[end : end + 2 * _REACH]
         if regex(r"(?i)log ?in|auth|cred|pass").search(word) and (found := regex(_AFTER_A_USER).match(after)):
             yield Named(end + found.start(1), end + found.end(1), Name("password", Clarity.PASSWORD, Link.GIVEN))
         if name.clarity is Clarity.PASSWORD and (found := regex(_FIELD).match(after)):
             is_an_argument = found["joined"] and before.endswith(("(", ", ", "  ", "."))
-            is_a_setting = word.startswith("--") or (after[0] == ":" and (before == "  " or "_" in word))
-            if not is_an_argument and (is_a_setting or not found["bare"]):
+            is_a_setting = after[0] == ":" and ("_" in word or regex(_BEFORE_A_SETTING).search(before))
+            if not is_an_argument and (is_a_setting or word.startswith("--") or not found["bare"]):
                 yield Named(end + found.start(found.lastindex or 0), end + found.end(found.lastindex or 0), name)
 
 

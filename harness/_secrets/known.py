@@ -137,12 +137,10 @@ def spellings(value: str) -> dict[str, bool]:
     written, data = {value}, value.encode(errors="replace")
     if not regex(r"(?a)[\w.-]+").fullmatch(value):
         in_url = quote(data, safe="")
-        written |= {in_url, quote(data), quote_plus(data), quote(in_url), quote(data, safe="!*'()"), html.escape(value)}
-        written |= {
-            regex(r"%..").sub(lambda escape: escape[0].lower(), in_url),
-            compact(value)[1:-1].replace("/", "\\/"),
-        }
-        written |= {repr(value)[1:-1], value.replace("'", "\\'")}
+        in_lower_case = regex(r"%..").sub(lambda escape: escape[0].lower(), in_url)
+        written |= {in_url, in_lower_case, quote(in_url), quote(data), quote_plus(data), quote(data, safe="!*'()")}
+        written |= {repr(value)[1:-1], repr(data)[2:-1], value.replace("'", "\\'"), html.escape(value)}
+        written.add(compact(value)[1:-1].replace("/", "\\/"))
         for _ in range(3):  # JSON inside JSON.
             written |= {write(each)[1:-1] for each in written for write in (compact, json.dumps)}
     # The characters that depend on the value alone, for each place that it can have in a group of three bytes.

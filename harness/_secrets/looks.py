@@ -20,10 +20,12 @@ class Look(IntEnum):
 
 
 UUID = r"(?i:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"
-_LONGEST = 4096  # Anything longer is data, unless it has a format.
-# A mask or a template's slot; an example; a type or a state.
+_LONGEST = 4096  # Anything longer is more often data, so it counts as an id does.
+# A template's slot, or a value with a part left out. A generated password can look like one by chance.
+SLOT = r"(?i)<.*>|\[.*\]|\{[^;]*\}|.*(?:\$[{(]|\{\{|%\(|\.\.\.|\*\*\*|xxxx).*|(?-i:\$[A-Z_]+|\$[a-z_:]+)|%\w+%|%s"
+# That; a mask; an example; a type or a state.
 _NO_VALUE = (
-    r"(?i)[\W_x]*|<.*>|\[.*\]|\{[^;]*\}|.*(?:\$[{(]|\{\{|%\(|\.\.\.|\*\*\*|xxxx).*|(?-i:\$[A-Z_]+|\$[a-z_:]+)|%\w+%|%s"
+    rf"{SLOT}|[\W_x]*"
     r"|(?:your|my|the|new|db)?[ _-]?(?:pass(?:word|wd)?|pwd?|secret|token|(?:api[ _-]?)?key)|your[ _-].*|.*[ _-]here"
     r"|any|bool|bytes|int|(?:secret)?str|string|text|e-?mail|(?:user)?name|empty|false|hidden|incorrect|invalid|missing"
     r"|mandatory|n/a|nil|no|none|null|ok|optional|reset|set|strong|true|unknown|unset|valid|weak|yes"
@@ -57,7 +59,9 @@ _USUAL_PAIRS = {each[0] + follower for each in _FOLLOWERS.split() for follower i
 
 @lru_cache(maxsize=4096)
 def look_of(value: str) -> Look:
-    if len(value) > _LONGEST or PLACEHOLDER.search(value) or regex(_NO_VALUE).fullmatch(value[:200]):
+    if len(value) > _LONGEST:
+        return Look.ID if is_random(value[:_LONGEST]) else Look.NO_VALUE
+    if PLACEHOLDER.search(value) or regex(_NO_VALUE).fullmatch(value[:200]):
         return Look.NO_VALUE
     may_be_random = regex(rf"(?!{_NEVER_RANDOM})[!-~]{{12,}}").fullmatch(value)
     if may_be_random and regex(_HASH).fullmatch(value):

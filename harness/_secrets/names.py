@@ -131,7 +131,7 @@ def judged(name: Name, value: str) -> Secret | None:
     """The value as a secret, if it looks enough like one for its name and their link."""
     look, is_password = look_of(value), name.clarity is Clarity.PASSWORD
     needed = _NEEDED[look][name.clarity :]
-    if not needed or name.link < needed[0] or (look <= Look.MADE_UP and is_password and _is_about_passwords(value)):
+    if not needed or name.link < needed[0] or (look <= Look.MADE_UP and is_password and is_about_passwords(value)):
         return None
     is_sure = look >= Look.ID and name.clarity <= Clarity.EXPLICIT and name.link >= Link.GIVEN
     if is_password and name.link is Link.FIELD:
@@ -142,7 +142,7 @@ def judged(name: Name, value: str) -> Secret | None:
     return Secret(value, "password", Kind.SHOWN, doubtful=True)
 
 
-def _is_about_passwords(value: str) -> bool:
+def is_about_passwords(value: str) -> bool:
     """A state, a reference, a type, a label, a message or a variable's name."""
     words = regex(r"[\s_-]+").split(value.lower())
     is_said = (len(words) > 1 and not _PROSE.isdisjoint(words)) or (credential(value) and not value[-1].isdigit())

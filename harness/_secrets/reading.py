@@ -1,11 +1,10 @@
 """Goes through a recording once, to learn its secrets and who wrote each first."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from harness._protocol.exchange import Exchange, Response
 from harness._protocol.items import OPAQUE_FIELDS
-from harness._protocol.json import Json, Object, dig
+from harness._protocol.json import Json, dig
 from harness._protocol.routes import RequestKind
 from harness._secrets import streams
 from harness._secrets.finder import Finder
@@ -36,26 +35,20 @@ class Reading:
         if isinstance(value, (dict, list)):
             self._finder.read_records(value)
 
-    def value(self, value: Json, key: str = "", *, by_model: bool = False, is_data: bool = False) -> None:
+    def value(self, value: Json, key: str = "", by_model: bool = False, is_data: bool = False) -> None:
         if isinstance(value, str):
             self._text(value, key, by_model)
-        elif isinstance(value, bytes):
-            self._text(value.decode(errors="surrogateescape"), key, by_model)
-        # The user's pattern for ten digits must not take the protocol's times.
-        elif (
-            type(value) is int
-            and value > 999
-            and (is_data or credential(key) or str(value) in self._finder.known.by_value)
-        ):
-            self._text(str(value), key, by_model)
-        elif isinstance(value, Exchange):
-            self._exchange(value)
         elif isinstance(value, (dict, list)) and id(value) not in self._seen:
             self._seen[id(value)] = value
-            is_said = dig(value, "role") == "assistant" or str(dig(value, "type")).endswith(_SAID)
-            for name, each in self._fields(value, is_data) if isinstance(value, dict) else _entries(value):
-                is_the_models = by_model or (self._is_reply and (is_said or name in _WRITTEN_BY_THE_MODEL))
-                self.value(each, name, by_model=is_the_models, is_data=is_data)
+            (self._object if isinstance(value, dict) else self._list)(value, by_model, is_data)
+        elif type(value) is int and value > 999:
+            # The user's pattern for ten digits must not take the protocol's times.
+            if is_data or credential(key) or str(value) in self._finder.known.by_value:
+                self._text(str(value), key, by_model)
+        elif isinstance(value, bytes):
+            self._text(value.decode(errors="surrogateescape"), key, by_model)
+        elif isinstance(value, Exchange):
+            self._exchange(value)
 
     def the_models(self) -> set[str]:
         """The doubtful values that the model wrote first. A word of the app's that it used as a password is one."""
@@ -63,8 +56,10 @@ class Reading:
         doubtful = Literals(value for value, secret in known.by_value.items() if secret.doubtful)
         for _, text, by_model in self.texts:
             for _, value in doubtful.find(text):
-                if not first.setdefault(value, by_model) and by_model and text == value:
-                    known.add(known.by_value[value]._replace(even_as_a_word=True))
+                first.setdefault(value, by_model)
+            secret = known.by_value.get(text)
+            if secret and by_model and not first.get(text) and (secret.doubtful or text in self._finder.places):
+                known.add(secret._replace(even_as_a_word=True))
         return {value for value, by_model in first.items() if by_model}
 
     def _exchange(self, exchange: Exchange) -> None:
@@ -84,18 +79,28 @@ class Reading:
             self._finder.read_cut(text)
         return []
 
-    def _fields(self, node: Object, is_data: bool) -> Iterator[tuple[str, Json]]:
-        self._finder.known.vocabulary.update(node, [each for each in map(node.get, _VOCABULARY) if type(each) is str])
+    def _list(self, entries: Json, by_model: bool, is_data: bool) -> None:
+        for each in [each for each in entries if id(each) not in self._seen]:  # Most history is resent.
+            self.value(each, "", by_model, is_data)
+            # In a list of pairs, the first of each names the second.
+            if isinstance(each, list) and len(each) == 2 and isinstance(each[0], str) and not credential(str(each[1])):
+                self.value(each[1], each[0], by_model, is_data)
+
+    def _object(self, node: Json, by_model: bool, is_data: bool) -> None:
         for key, text, secret in in_definition(node):
             self._finder.read_field(key, text, secret)
         # A tool that is named for a credential may return one with nothing around it.
         tool = self._tools.setdefault(str(node["call_id"]), node.get("name")) if "call_id" in node else node.get("name")
+        is_said = node.get("role") == "assistant" or str(node.get("type")).endswith(_SAID)
         for key, each in node.items():
             if (last := self._last.get((key, is_data), ...)) is ...:
-                yield "", key
+                self.value(key)
+                self._finder.known.vocabulary.add(key)
             if key == "output" or each != last:
                 self._last[key, is_data] = each
-                yield f"{tool} returned" if key == "output" else str(key), each
+                self._finder.known.vocabulary.update([each] if key in _VOCABULARY and type(each) is str else ())
+                is_the_models = by_model or (self._is_reply and (is_said or key in _WRITTEN_BY_THE_MODEL))
+                self.value(each, f"{tool} returned" if key == "output" else str(key), is_the_models, is_data)
 
     def _text(self, text: str, key: str, by_model: bool) -> None:
         is_new, self.texts[key, text, by_model] = (key, text, by_model) not in self.texts, None
@@ -106,14 +111,6 @@ class Reading:
             self._finder.read(key, text)
         else:
             self.data({key: inner} if credential(key) else inner, by_model=by_model)
-
-
-def _entries(entries: list[Json]) -> Iterator[tuple[str, Json]]:
-    """In a list of pairs, the first of each names the second."""
-    for each in entries:
-        yield "", each
-        if isinstance(each, list) and len(each) == 2 and isinstance(each[0], str) and not credential(str(each[1])):
-            yield each[0], each[1]
 
 
 def _is_cut(response: Response) -> bool:

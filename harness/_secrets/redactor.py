@@ -106,12 +106,13 @@ class Redactor:
                 reading = Reading(self._finder)
                 reading.value(both[0])
                 reading.data(both[1])
-                texts = {text for _, text, _ in reading.texts}
-                if not self._finder.places and not any(map(any, map(self._finder.known.find, texts))):
+                is_placed = any(text in self._finder.places for _, text, _ in reading.texts)
+                everything = "\0".join(text for _, text, _ in reading.texts)
+                if not is_placed and not any(self._finder.known.find(everything)):
                     break
-                programs = {text for key, text, _ in reading.texts if key == "code" and "(" in text}
                 the_models = reading.the_models()
-                numbering.used.update(*map(PLACEHOLDER.findall, texts))
+                programs = {text for key, text, _ in reading.texts if key == "code" and "(" in text}
+                numbering.used.update(PLACEHOLDER.findall(everything))
                 before, both = both, Rewriter(edits_of, self._finder.known.by_value).value(both)
                 if both is before:
                     break

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
+from functools import cache
 from operator import is_
 
 from harness._protocol.exchange import Event, Exchange
@@ -27,13 +28,15 @@ class Rewriter:
         self._edits_of = edits_of  # Given a field's key and its text. In a list, the key is the entry before.
         self._whole = whole  # Texts that are not taken apart, although they may be JSON.
         self._done: dict[int, tuple[Json, Json]] = {}  # An id is unique only while its object lives.
+        self._clean: dict[str, Json] = {}  # The last under each key. Each response echoes the request's tools.
+        self._edits = cache(self._edits_in)
 
     def value(self, value: Json, key: Json = "") -> Json:
-        if key == "logprobs":
-            return dig(streams.edited([{key: value}], self._edits)[0], key)
+        key = key if isinstance(key, str) else ""
         if isinstance(value, (dict, list)):
             if id(value) not in self._done:
-                self._done[id(value)] = value, self._container(value)
+                self._done[id(value)] = value, value if value == self._clean.get(key) else self._container(value, key)
+                self._clean[key] = value if self._done[id(value)][1] is value else None
             return self._done[id(value)][1]
         if isinstance(value, Exchange):
             return self._exchange(value)
@@ -41,10 +44,12 @@ class Rewriter:
             text = value.decode(errors="surrogateescape")
             return value if (new := self.value(text)) is text else new.encode(errors="surrogateescape")
         is_text = isinstance(value, str) or (type(value) is int and value > 999)
-        edits = is_text and self._edits(str(value), key if isinstance(key, str) else "")
+        edits = is_text and self._edits(str(value), key)
         return applied(str(value), edits) if edits else value
 
-    def _container(self, node: Json) -> Json:
+    def _container(self, node: Json, key: str) -> Json:
+        if key == "logprobs":
+            return dig(streams.edited([{key: node}], self._edits)[0], key)
         if isinstance(node, list):
             entries = list(map(self.value, node, ["", *node]))
             return node if all(map(is_, entries, node)) else entries
@@ -66,7 +71,7 @@ class Rewriter:
         new = self.value(rest := streams.without_pieces(event))
         return event if new is rest else new if rest is event else event | new
 
-    def _edits(self, text: str, key: str = "") -> list[Edit]:
+    def _edits_in(self, text: str, key: str = "") -> list[Edit]:
         """In JSON, each string is read once it is decoded, so that no escape hides a part and no quote is lost."""
         if text in self._whole or inner_json(text) is text:
             return self._edits_of(key, text)

@@ -8,16 +8,19 @@ from harness._protocol.json import Object
 from harness._secrets.finder import given_away
 from harness._secrets.formats import AZURE_HOST, without_scheme
 from harness._secrets.known import Kind, Secret
-from harness._secrets.looks import UUID, Look, is_random, look_of, regex
+from harness._secrets.looks import SLOT, UUID, Look, is_random, look_of, regex
 from harness._secrets.names import Clarity, Link, credential, words_of
 
 _ACCOUNT = (
     r"(?i)AWS_ACCESS_KEY_ID|AZURE_(?:CLIENT|SUBSCRIPTION|TENANT)_ID|OPENAI[_-](?:ORG_ID|ORGANIZATION|PROJECT(?:_ID)?)"
     r"|azureml-model-session|x-ratelimit-key"
 )
+_DOMAIN_SECRET = {"domain", "name", "value"}
 _ORDINARY = r"AZURE_TOKEN_CREDENTIALS|(?:OLD)?PWD|PYTEST_CURRENT_TEST|LS_COLORS|PATH"
 # With a random value these are credentials, although a field of the same name need not be.
-_KEY_VARIABLE = r"(?!.*(?:PUBLI|GPG|CACHE|IDEMPOTENCY)).*_KEY|(?:.*_)?SECRET_ID|.*CONN(?:ECTION)?_?STR(?:ING)?"
+_KEY_VARIABLE = (
+    r"(?!.*(?:PUBLI|GPG|CACHE_KEY|IDEMPOTENCY|PAGE_)).*(?:_KEY|_TOKEN|SECRET_ID|CONN(?:ECTION)?_?STR(?:ING)?)"
+)
 # Headers and query parameters whose values may look random, and which the conversation may need. In words.
 _REFERENCE = (
     r"(?!(?:access|api|app|application|client|key|secret|session) ids?$)(?:.* )?ids?|.*\b(?:accept|after|agent|baggage"
@@ -38,10 +41,11 @@ def _is_credential(name: str, value: str, *, or_random: bool = False) -> bool:
     named, look = credential(name), look_of(value)
     if or_random and look >= Look.ID and not regex(_REFERENCE).fullmatch(" ".join(words_of(name))):
         return True
-    if not named or look is Look.NO_VALUE or (name[-1] in "sS" and value.isdigit()):  # Such as MAX_TOKENS.
+    if not named or (value.isdigit() and regex(r"(?i).*[^s]s").fullmatch(name)):  # A count, such as MAX_TOKENS.
         return False
-    is_clear = named.link is Link.FIELD and named.clarity < Clarity.DOUBTFUL and named.label != "auth"
-    return is_clear or look >= Look.STRONG
+    if named.link is Link.FIELD and named.clarity < Clarity.DOUBTFUL and named.label != "auth":
+        return look > Look.NO_VALUE or bool(regex(SLOT).fullmatch(value) and regex(r"\d").search(value))
+    return look >= (Look.STRONG if named.link is Link.NEAR else Look.MADE_UP)
 
 
 def _inside(value: str) -> list[Secret]:
@@ -90,20 +94,15 @@ def in_url(url: str, *, deployment: bool = False, private_path: bool = False) ->
         if resource or deployment or regex(r"/(?:responses|chat/completions|embeddings)\b").search(parts.path):
             found += Secret(host, "host", Kind.ACCOUNT), *(Secret(each, "resource", Kind.ACCOUNT) for each in resource)
     for name, value in parse_qsl(parts.query):
-        if _is_credential(name, value, or_random=not regex(UUID).fullmatch(value)) or (
-            private_path and is_random(value)
-        ):
+        is_private = private_path and is_random(value)
+        if is_private or _is_credential(name, value, or_random=not regex(UUID).fullmatch(value)):
             found.append(Secret(value, "_".join(words_of(name)[-2:]) or "query"))
     return *found, *(Secret(step, "url_path") for step in parts.path.split("/") if private_path and is_random(step))
 
 
 def in_definition(node: Object) -> Iterator[tuple[str, str, Secret]]:
     """The credentials of an MCP tool, and a container's secret for a domain, each with its field's key and text."""
-    fields = (
-        [("value", node["value"], "domain_secret")]
-        if "domain" in node and len(node) == 3 and {"name", "value"} < node.keys()
-        else []
-    )
+    fields = [("value", node["value"], "domain_secret")] if node.keys() == _DOMAIN_SECRET else []
     if node.get("type") == "mcp" or "server_url" in node:
         url = str(node.get("server_url"))
         yield from (("server_url", url, secret) for secret in in_url(url, private_path=True))

@@ -37,9 +37,9 @@ def edited(events: Sequence[Event], edits_of: Callable[[str], list[Edit]]) -> li
     new = {
         channel: _edited_pieces(each, edits) for channel, each in pieces.items() if (edits := edits_of("".join(each)))
     }
-    return (
-        _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece) if new else list(events)
-    )
+    if not new:
+        return list(events)
+    return _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece)
 
 
 def _mapped(events: Sequence[Event], change: Callable[[Channel, str], str]) -> list[Event]:

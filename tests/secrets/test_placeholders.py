@@ -52,8 +52,12 @@ def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cass
         ({"password": "Summer2024!"}, {"password": "ERROR: no such user"}),
         ({"key": KEY}, {"key": "latest"}),
         (f"https://a.example/x?sp=r&sig={ONE}", "https://a.example/x?admin=1"),
+        ({"key": KEY}, {"key": "testimony"}),
+        ({"password": "correct horse battery"}, {"password": "no such user"}),
+        ("Server=db;Password=two words;Encrypt=true", "Server=db;Password=two;Admin=1;Encrypt=true"),
+        (f"Sign with {KEY}, check with {KEY}", f"Sign with {KEY}, check with {KEY}2"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_any_other_change_in_a_secrets_place_fails(deployment, cassette, recorded, sent):
     with pytest.raises(Mismatch):
@@ -148,6 +152,11 @@ def test_a_password_that_the_model_made_up_stays_and_one_that_it_was_told_goes()
     made_up_by_it, told = exchange({"input": "Pick one."}, reply), exchange({"input": "Log in with swordfish"}, reply)
     assert Redactor(environ={}).exchanges([made_up_by_it]) == [made_up_by_it]
     assert "swordfish" not in str(Redactor(environ={}).exchanges([told]))
+
+
+def test_a_word_in_a_variable_goes_from_the_prompt_once_the_model_uses_it_as_a_password():
+    told = exchange({"input": "Log in with swordfish"}, called(password="swordfish"))
+    assert "swordfish" not in str(Redactor(environ={"DB_PASSWORD": "swordfish"}).exchanges([told]))
 
 
 @pytest.mark.parametrize("password", ["correct horse battery", 'p@ss "wö,rd'])

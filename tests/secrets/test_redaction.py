@@ -149,6 +149,12 @@ IN_CONTEXT = [
     "KeyError: {'client_secret': '«a.b-c~d9»'}",
     'await tools.login({ user: "ana", password: "«tiger»" });',
     'Result: {\\"access_token\\": \\"«abc-123-def»\\"}',
+    f"https://fn.example/api?code=«{made_up(24)}»",
+    f"https://api.example/v1?key=«{made_up(32, alphabet='0123456789abcdef')}»&q=rain",
+    "Username: ana\nPassword: «tiger»\n",
+    f'mnemonic="«{"harvest lantern " * 15}zoo»"',
+    f"Authorization: Bearer «{made_up(5000)}»",
+    f'{{"access_token": "«{made_up(5000)}»"}}',
     f"data:text/plain;base64,«{b64('KEY=' + KEY)}»",
 ]
 
@@ -221,9 +227,15 @@ def test_ordinary_data_comes_back_as_the_same_object(value):
         ("PGPASSWORD", "hunter2"),
         ("DB_PASS", AWKWARD),
         ("STRIPE_KEY", "planted-stripe-value"),
+        ("SHOP_KEY", "hunter2x"),
+        ("SMTP_PASS", "48151623"),
+        ("DB_PASSWORD", "q7${Lm2%(Zr"),
         ("API_TOKEN_PROD", "correcthorsebatterystaple"),
         ("AWS_SECRET_ACCESS_KEY", "/" + made_up(39)),
-        *((name, made_up(20)) for name in ("PROJECT_KEY", "OPENAI_PROJECT_KEY", "MAP_KEY", "SECRET_ID")),
+        *(
+            (name, made_up(20))
+            for name in ("PROJECT_KEY", "OPENAI_PROJECT_KEY", "MAP_KEY", "VERIFY_TOKEN", "SECRET_ID")
+        ),
         ("VAULT_SECRET_ID", "841771dc-11c9-bbc7-bcac-6a3945a69cd9"),
         ("OPENAI_ORG_ID", "org-contoso"),
         ("DATABASE_URL", "postgres://app:tiger@db/app"),
@@ -251,6 +263,8 @@ def test_a_secret_variable_goes_whole_under_its_own_name(name, value):
         ("PROJECT_KEY", "PROJ-1234"),
         ("GPG_KEY", made_up(40)),
         ("SORT_KEY", "order-date"),
+        ("PARTITION_KEY", "tenant42"),
+        ("DB_PASSWORD", "${PASSWORD}"),
         ("LOOKUP_KEY", "accountNumber"),
         ("STORAGE_KEY", "shopping-list-v2"),
         ("PASS_MARK", "0.7500"),
@@ -401,6 +415,14 @@ def test_numbers_and_names_are_replaced_so_that_json_and_code_still_parse():
     nested, field, program = using.value(value)
     assert json.loads(json.loads(nested)["a"]) == field == {"card": "<redacted-custom>"}
     assert program["code"] == 'let redacted_DB_PASSWORD = f("<redacted-custom>");'
+
+
+def test_a_number_goes_from_a_passwords_field_in_a_program():
+    assert unnamed(redactor().value({"code": "f({password: 48151623})"})) == {"code": 'f({password: "X"})'}
+
+
+def test_a_secret_goes_from_the_repr_of_its_bytes():
+    assert redactor(DB_PASSWORD=AWKWARD).text(repr(AWKWARD.encode())) == "b'<redacted-DB_PASSWORD>'"
 
 
 def test_the_ends_of_a_shortened_secret_go():
