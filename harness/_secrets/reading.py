@@ -43,7 +43,7 @@ class Reading:
             (self._object if isinstance(value, dict) else self._list)(value, by_model, is_data)
         elif type(value) is int and value > 999:
             # The user's pattern for ten digits must not take the protocol's times.
-            if is_data or credential(key) or str(value) in self._finder.known.by_value:
+            if (is_data and self._finder.patterns) or credential(key) or str(value) in self._finder.known.by_value:
                 self._text(str(value), key, by_model)
         elif isinstance(value, bytes):
             self._text(value.decode(errors="surrogateescape"), key, by_model)
@@ -98,14 +98,17 @@ class Reading:
                 self._finder.known.vocabulary.add(key)
             if key == "output" or each != last:
                 self._last[key, is_data] = each
-                self._finder.known.vocabulary.update([each] if key in _VOCABULARY and type(each) is str else ())
+                if key in _VOCABULARY and type(each) is str:
+                    self._finder.known.vocabulary.add(each)
                 is_the_models = by_model or (self._is_reply and (is_said or key in _WRITTEN_BY_THE_MODEL))
                 self.value(each, f"{tool} returned" if key == "output" else str(key), is_the_models, is_data)
 
     def _text(self, text: str, key: str, by_model: bool) -> None:
-        is_new, self.texts[key, text, by_model] = (key, text, by_model) not in self.texts, None
+        if (key, text, by_model) in self.texts:
+            return
+        self.texts[key, text, by_model] = None
         is_opaque = len(text) > 100 and " " not in text and (key in OPAQUE_FIELDS or regex(_MEDIA).fullmatch(text))
-        if not is_new or (is_opaque and not credential(key)):
+        if is_opaque and not credential(key):
             return
         if (inner := inner_json(text)) is text:
             self._finder.read(key, text)
