@@ -83,7 +83,9 @@ class Fitting:
         if name.startswith(ANY):
             least = Look.WORDS if "-word-" in name else Look.MADE_UP if name.endswith("password") else Look.ID
             is_another = look_of(value) >= least and not is_about_passwords(value)
-            return is_secret or is_another or regex(_DUMMY).fullmatch(value) is not None
+            # A password's field takes any phrase for one, and so would take an error's message.
+            is_longer = name.endswith("password") and len(value.split()) > int("".join(filter(str.isdigit, name)) or 1)
+            return not is_longer and (is_secret or is_another or regex(_DUMMY).fullmatch(value) is not None)
         own = self._own(mark)
         is_rewritten = (each in decoded(value) or (is_secret and value in each) for each in own)  # Or shortened.
         return not own or value in own or any(is_rewritten)

@@ -29,6 +29,8 @@ _NO_VALUE = (
     r"|(?:your|my|the|new|db)?[ _-]?(?:pass(?:word|wd)?|pwd?|secret|token|(?:api[ _-]?)?key)|your[ _-].*|.*[ _-]here"
     r"|any|bool|bytes|int|(?:secret)?str|string|text|e-?mail|(?:user)?name|empty|false|hidden|incorrect|invalid|missing"
     r"|mandatory|n/a|nil|no|none|null|ok|optional|reset|set|strong|true|unknown|unset|valid|weak|yes"
+    r"|(?:un)?(?:chang|configur|defin|encrypt|hash|lock|protect|verifi)ed|(?:accept|compromis|deni|disabl|enabl|enforc"
+    r"|expir|generat|mask|omitt|provid|redact|reject|remov|requir|revok|rotat|stor|updat)ed"
 )
 _LOCATION = (
     r"(?:(?:~|\.{0,2})/[a-z._-]+(?:/|$)|arn:|\w:\\|[\w+]*://|[a-z._-]{3,}/[\w.=-]+[/@]).*|[\w./@+-]*\w\.[a-z]{2,4}"

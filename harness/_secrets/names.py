@@ -143,9 +143,7 @@ def judged(name: Name, value: str) -> Secret | None:
 
 
 def is_about_passwords(value: str) -> bool:
-    """A state, a reference, a type, a label, a message or a variable's name."""
+    """A reference, a type, a label, a message or a variable's name."""
     words = regex(r"[\s_-]+").split(value.lower())
     is_said = (len(words) > 1 and not _PROSE.isdisjoint(words)) or (credential(value) and not value[-1].isdigit())
-    return bool(
-        regex(r"[a-z]{5,}ed|[a-z]+[:|].*|\w+\(\d*\)").fullmatch(value) or (is_said and look_of(value) is Look.WORDS)
-    )
+    return bool(regex(r"[a-z]+[:|].*|\w+\(\d*\)").fullmatch(value) or (is_said and look_of(value) is Look.WORDS))

@@ -50,6 +50,8 @@ def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cass
         ({"to": "ana@a.example"}, {"to": "unknown"}),
         ("The password is Summer2024!", "The password is compromised"),
         ({"password": "Summer2024!"}, {"password": "ERROR: no such user"}),
+        ({"password": "Summer2024!"}, {"password": "ERROR: locked"}),
+        ({"password": "enchanted"}, {"password": "account suspended"}),
         ({"key": KEY}, {"key": "latest"}),
         (f"https://a.example/x?sp=r&sig={ONE}", "https://a.example/x?admin=1"),
         ({"key": KEY}, {"key": "testimony"}),
@@ -57,7 +59,7 @@ def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cass
         ("Server=db;Password=two words;Encrypt=true", "Server=db;Password=two;Admin=1;Encrypt=true"),
         (f"Sign with {KEY}, check with {KEY}", f"Sign with {KEY}, check with {KEY}2"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_any_other_change_in_a_secrets_place_fails(deployment, cassette, recorded, sent):
     with pytest.raises(Mismatch):

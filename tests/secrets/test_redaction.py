@@ -142,6 +142,7 @@ IN_CONTEXT = [
     '[["Authorization", "Token «abc123x»"], ["password", "«tiger»"], ["user", "tiger"]]',
     '{"Cookie": "«sid=abc123def; theme=dark»", "Authorization": "Bearer «open-sesame»"}',
     "CREATE USER app IDENTIFIED BY '«tiger»';",
+    '{"password": "«enchanted»", "old_password": "expired"}',
     "mongodb://app:«ab/c12»@db/app",
     "next=https%3A%2F%2Fa.example%3Fsig%3D«Ab3dE5%253D»%26a%3D1",
     "Incorrect API key provided: «sk-proj-********************abcd».",
