@@ -30,7 +30,7 @@ _IN_A_HEADER = r"([\w.~+/-]*[\w+/]=*)"
 _USER = r"""://[^\s/:@"'`<>\\?#]{0,256}+:(?!\d+[/?#,;'])|jdbc:oracle:\w+:[\w$#]++/"?|:(?!//)(?=\S{1,256}@tcp\()"""
 # A connection string's last value has no `;` after it. It runs to where a sentence goes on.
 _PHRASE = r"""[^\s"'`\\;]++(?:(?<![,.]) (?!(?:and|as|but|for|if|in|now|then|to|with)\b)[^\s"'`\\;=]++(?!=)){0,8}"""
-_CLIENTS = "login mysql mongo sshpass sqlcmd redis-cli"
+_CLIENTS = "ldapsearch login mysql mongo sshpass sqlcmd redis-cli"
 # A name, literals in lower case of which a text must hold one, and the format. Its group, if any, is the secret.
 # None reads a run of text twice, so time is linear.
 _FORMATS = (
@@ -54,10 +54,11 @@ _FORMATS = (
         "authorization",
         rf"(?i)authorization\W?[:=,]\W{{0,3}}[a-z-]{{0,20}}(?:bearer|key|token) {_IN_A_HEADER}",
     ),
+    ("token", "authorization:", r"(?i)authorization: [a-z-]{2,20} ([\w.~+/-]{16,}=*)"),
     ("password", "identified", r"""(?:IDENTIFIED (?:WITH \w+ )?BY ["']?|(?i:identified by) ')([^\s"';]+)"""),
     ("token", "code= key=", rf"[?&](?:code=(?!{UUID})([\w%-]{{20,}}=*)|key=([\da-f]{{20,}})\b)"),
     ("token", "://", r"://([\w-]{16,256}+)(?::\w*+)?@"),
-    ("token", _CLIENTS, rf"""\b(?:{_CLIENTS.replace(" ", "|")}).{{0,200}}? -(?:[pP] ?|a )["']?([^\s"']+)"""),
+    ("token", _CLIENTS, rf"""\b(?:{_CLIENTS.replace(" ", "|")}).{{0,200}}? -(?:[pP] ?|[aw] )["']?([^\s"']+)"""),
     ("cookie", "cookie", r"""(?i)cookie["']?: ["']?([\w.-]++=[^\s"'`\\;]{6,}+(?:; ?[\w.-]++=[^\s"'`\\;]*+)*)"""),
     ("password", "@", rf"""(?:{_USER})([^\s/"`\\]{{1,256}}|[\w+=]{{1,64}}/[\w+/=]{{0,64}})"?@(?=[\w\[$%{{/\0])"""),
     ("password", "curl", r"""curl\b(?:.|\\\n){0,300}? (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@-]*:([^\s"'`;\\]+)"""),

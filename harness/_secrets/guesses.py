@@ -124,7 +124,7 @@ def _link_forward(gap: str, clarity: Clarity) -> Link:
     if shows(_NEXT_RECORD) or (words and shows(_NAME_HAS_ITS_VALUE) and shows(_NEXT_FIELD)):
         return Link.NONE
     if not words or words_of(gap)[-1] in HOLDERS:
-        is_assigned = not words and shows(r"\A[^\n,]*(?:[:=]| is |<-)")
+        is_assigned = not words and shows(r"\A[^\w\n,]*(?:[:=]|is |<-)")
         return Link.FIELD if is_assigned and clarity is not Clarity.PASSWORD else Link.GIVEN
     is_described = shows(_NAME_IS_DESCRIBED) and not shows(_NEXT_FIELD)
     if words[-1] in IDS or (words[-1] in ABOUT and (not is_described or shows(r"\. "))):

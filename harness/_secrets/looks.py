@@ -35,11 +35,11 @@ _NO_VALUE = (
 _LOCATION = (
     r"(?:(?:~|\.{0,2})/[a-z._-]+(?:/|$)|arn:|\w:\\|[\w+]*://|[a-z._-]{3,}/[\w.=-]+[/@]).*|[\w./@+-]*\w\.[a-z]{2,4}"
 )
-_HASH = rf"{UUID}|(?:[\w-]{{1,24}}[_-]|0x)?(?i:(?=\d*[a-f])(?=[a-f]*\d)[a-f\d]{{16,}})"
+_HASH = rf"{UUID}|(?:[\w-]{{1,24}}[_-]|0x)?(?i:(?=\d*[a-f])(?=[a-f]*\d)[a-f\d]{{12,}})"
 _ID = r"[a-z]{2,10}[_-][^\W_]+|[A-Za-z]{3,10}-[a-z\d-]+|0[\dA-Z]{25}|AAAA.*|\D{,23}"
 # An address, a slug with a suffix, an alphabet, and an id of the service's or of Stripe's.
 _NEVER_RANDOM = (
-    r"0x[\dA-Fa-f]{1,40}\Z|(?:[a-z]{2,}-){2}|.*(?i:uvwxyz)(?:(?i:abcdef)|0123)"
+    r"0x[\dA-Fa-f]{1,40}\Z|(?:[a-z]{2,}[+-]){2}|.*(?i:uvwxyz)(?:(?i:abcdef)|0123)"
     r"|(?:asst|batch|call|cfile|ch|chatcmpl|cntr|conv|cus|fc|file|item|msg|pk|pm|req|resp|rs|run|thread|vs)[_-]"
 )
 _THREE_WORDS = r"(?!.*\d{4})(?=(?>.*?(?:\b|_|[A-Z])[a-z]{3}){3})[\w.-]{17,}"

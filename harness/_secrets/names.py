@@ -63,9 +63,7 @@ _OTHER_OWNERS = word_set(
     "such surrogate sync verify"
 )
 # Before `password`, these name a switch, a message or a form's field.
-_VERBS = word_set(
-    "allow boarding change confirm enter forgot generate has hide invalid is label require reset show use wrong"
-)
+_VERBS = word_set("allow change confirm enter forgot generate has hide invalid is label require reset show use wrong")
 _STILL_SECRET = {"password": {"hash", "digest"}, "secret": {"id"}}  # The second is a login to Vault.
 # Labels of values that are random and no secret.
 IDS = word_set(
@@ -74,10 +72,11 @@ IDS = word_set(
 )
 # After a credential's word, these make the name about it. Before a value, they say what else it is.
 ABOUT = word_set(
-    "account actor algorithm alias alphabet at by chars client count deleted dir enabled endpoint env error event "
-    "expires field file format hint host image issuer job label length limit manager message method mint mode name "
-    "number order owner path pattern policy prefix project provider regex region req request run scope server service "
-    "session size sock strength tag team tenant ticket timeout tracking ttl type uri url usage user username workspace"
+    "account actor algorithm alias alphabet at by chars client count customer deleted dir enabled endpoint env error "
+    "event expires field file format hint host image issuer job label length limit manager message method mint mode "
+    "name number order owner path pattern policy prefix project provider regex region req request run scope server "
+    "service session size sock strength tag team tenant ticket timeout tracking ttl type uri url usage user username "
+    "workspace"
 ).union(IDS, _OTHER_OWNERS)
 # Words that stand for a value without saying what it is.
 HOLDERS = word_set(
@@ -114,7 +113,8 @@ def credential(name: str, owner: str = "") -> Name | None:
 def _noun(owner: str, word: str, is_alone: bool) -> Name | None:
     if found := regex(r"(\w+?)(key|token|secret|pwd?)").fullmatch(word):
         owner, word, is_alone = found[1], found[2], False
-    if regex(_PASSWORD).search(word) or word in ("pw", "pwd") or (word == "pass" and not is_alone):
+    is_a_login = not is_alone and owner not in ("boarding", "day", "high", "low", "render", "season")
+    if regex(_PASSWORD).search(word) or word in ("pw", "pwd") or (word == "pass" and is_a_login):
         return Name("password", Clarity.PASSWORD, Link.GIVEN if owner in _VERBS else Link.FIELD)
     if word in ("bearer", "credential", "cred", "jwt", "pass") or (word == "code" and owner in _OWNERS):
         return Name(word, Clarity.EXPLICIT, Link.FIELD if word == "pass" and not owner else Link.GIVEN)
