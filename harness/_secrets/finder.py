@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import lru_cache
 from urllib.parse import unquote
 
 from harness._protocol.json import Json, parsed
@@ -21,6 +22,10 @@ def given_away(text: str) -> list[Span]:
     if not regex(_TELLING).search(text.lower()):
         return []
     return [*formatted(text := _readable(text)), *guessed(text)]
+
+
+# Keys, types and the like are the same in every recording.
+_given_away_by_a_word = lru_cache(maxsize=4096)(given_away)
 
 
 def _readable(text: str) -> str:
@@ -56,7 +61,9 @@ class Finder:
     def read(self, key: str, text: str) -> None:
         if text not in self._read:
             self._read.add(text)
-            self._place("", text, [*given_away(text), *self._matches(text)])
+            found = (_given_away_by_a_word if len(text) < 40 else given_away)(text)
+            if found or self.patterns:
+                self._place("", text, [*found, *self._matches(text)])
         if name := credential(key):
             as_a_header = (span.secret for span in formatted(f"{key}: {text}"))
             for secret in filter(None, (judged(name, without_scheme(text.strip())), *as_a_header)):

@@ -76,7 +76,7 @@ def _in_fields(text: str, names: list[Named]) -> Iterator[Named]:
         if regex(r"(?i)log ?in|auth|cred|pass").search(word) and (found := regex(_AFTER_A_USER).match(after)):
             yield Named(end + found.start(1), end + found.end(1), Name("password", Clarity.PASSWORD, Link.GIVEN))
         if name.clarity is Clarity.PASSWORD and (found := regex(_FIELD).match(after)):
-            is_an_argument = found["joined"] and before.endswith(("(", ", ", "  ", "."))
+            is_an_argument = found["joined"] and before.endswith(("(", ", ", "  ", "self.", "this."))
             is_a_setting = after[0] == ":" and ("_" in word or regex(_BEFORE_A_SETTING).search(before))
             if not is_an_argument and (is_a_setting or word.startswith("--") or not found["bare"]):
                 yield Named(end + found.start(found.lastindex or 0), end + found.end(found.lastindex or 0), name)
@@ -87,7 +87,8 @@ def _near(text: str, names: list[Named], values: str) -> Iterator[Named]:
     starts, last = [each.start for each in names], None
     for found in regex(values).finditer(text) if names else ():
         value = found[0].rstrip(".?").strip("*")
-        if len(value) < 6 or look_of(value) < Look.MADE_UP or text.startswith(("(", "["), found.end()):
+        may_be_secret = len(value) > 5 and (look_of(value) > Look.WORDS or value.count("-") > 2)
+        if not may_be_secret or text.startswith(("(", "["), found.end()):
             continue
         start = text.index(value, found.start())
         end, following = start + len(value), bisect_left(starts, start + len(value))

@@ -55,7 +55,7 @@ NOUN = f"appid|pass|pw|secret|token|key|auth|cred|bearer|jwt|salt|cookie|hmac|pa
 _OWNERS = word_set(
     "access account admin aes anthropic api app application auth aws azure backup bearer bot client consumer db deploy "
     "encryption functions github hmac instrumentation jwt license master oauth openai private recovery refresh sas "
-    "secret service session shared signing stripe subscription unseal webhook"
+    "secret service session shared signing stream stripe subscription unseal webhook"
 )
 _OTHER_OWNERS = word_set(
     "after before cache cancellation change continuation cursor dedup dedupe delta entity foreign gpg idempotency lock "
@@ -130,7 +130,8 @@ def _noun(owner: str, word: str, is_alone: bool) -> Name | None:
 def judged(name: Name, value: str) -> Secret | None:
     """The value as a secret, if it looks enough like one for its name and their link."""
     look, is_password = look_of(value), name.clarity is Clarity.PASSWORD
-    needed = _NEEDED[look][name.clarity :]
+    is_a_passphrase = is_password and look is Look.WORDS and regex(r"[^\W_]{2,}(?:-[^\W_]{2,}){3,}").fullmatch(value)
+    needed = _NEEDED[Look.MADE_UP if is_a_passphrase else look][name.clarity :]
     if not needed or name.link < needed[0] or (look <= Look.MADE_UP and is_password and is_about_passwords(value)):
         return None
     is_sure = look >= Look.ID and name.clarity <= Clarity.EXPLICIT and name.link >= Link.GIVEN

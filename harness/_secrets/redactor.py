@@ -42,7 +42,7 @@ class Redactor:
 
     def learn_environment(self, environ: Mapping[str, str]) -> None:
         with self._lock:
-            for name, value in sorted(environ.items() - self._variables):
+            for name, value in sorted(set(environ.items()) - self._variables):
                 self._variables.add((name, value))
                 self._holders.setdefault(value, name.upper())
                 self._fitting.variables[placeholder(name.upper())].append(value)

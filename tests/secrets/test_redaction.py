@@ -143,6 +143,8 @@ IN_CONTEXT = [
     '{"Cookie": "«sid=abc123def; theme=dark»", "Authorization": "Bearer «open-sesame»"}',
     "CREATE USER app IDENTIFIED BY '«tiger»';",
     '{"password": "«enchanted»", "old_password": "expired"}',
+    "app.datasource.password=«tiger»",
+    "The password is «otter-Lantern-58-plum».",
     "mongodb://app:«ab/c12»@db/app",
     "next=https%3A%2F%2Fa.example%3Fsig%3D«Ab3dE5%253D»%26a%3D1",
     "Incorrect API key provided: «sk-proj-********************abcd».",
