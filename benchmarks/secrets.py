@@ -1,7 +1,6 @@
 """How many real source files redaction changes, and how its time grows."""
 
 import json
-import random
 import sysconfig
 from collections.abc import Callable
 from functools import partial
@@ -12,20 +11,14 @@ import openai
 from benchmarks.timing import ms, seconds
 from harness._secrets.redactor import Redactor
 
-FILES = 900
 MEGABYTES = (0.2, 2)
 KEY = "Zq8vLm2Xr7Tn4Kp9Wd3Yb6Hs"
 
 
-def source_files(seed: int) -> list[Path]:
-    """Half from the standard library and half from installed packages. Tests are left out: they hold passwords."""
-    chosen = []
-    for root in (Path(sysconfig.get_path("stdlib")), Path(openai.__file__).parent.parent):
-        paths = sorted(
-            path for path in root.rglob("*.py") if not any("test" in part for part in path.relative_to(root).parts)
-        )
-        chosen += random.Random(seed).sample(paths, FILES // 2)
-    return chosen
+def source_files() -> list[Path]:
+    """Of the standard library and the installed packages. Tests are left out: they hold passwords."""
+    roots = Path(sysconfig.get_path("stdlib")), Path(openai.__file__).parent.parent
+    return [path for root in roots for path in root.rglob("*.py") if "test" not in str(path.relative_to(root))]
 
 
 def repeated(unit: str) -> Callable[[int], str]:
@@ -56,7 +49,7 @@ TEXTS = {
 
 
 def untouched(scratch, seed, rounds):
-    texts = [path.read_text(encoding="utf-8", errors="replace") for path in source_files(seed=0)]
+    texts = [path.read_text(encoding="utf-8", errors="replace") for path in source_files()]
     yield "Source files", "Changed by redaction"
     yield len(texts), sum(Redactor(environ={}).text(text) != text for text in texts)
 

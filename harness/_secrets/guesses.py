@@ -26,6 +26,7 @@ _FIELD = (
 _BEFORE_A_SETTING = r"(?i)(?:  |(?:user|username|login): \S+\s+)\Z"
 # A login's password often has no name of its own, but comes after the user's.
 _AFTER_A_USER = r"""(?:[:=]? ?\(["']|:? (?:are |is |with )?)[\w.@-]{2,60}(?:["'], ?["']| / |:)([^\s"'`]+)(?<![.,])"""
+_CODE = r"""["']|^[a-z_.]+[(\[=]"""  # Arguments can line up as a table's cells do.
 # What the text between a name and a value may show.
 _NEXT_RECORD = r"\},\s*\{|\n *- \w+:\s|\n\n *#|(?:\n.*){9}"
 _NEXT_FIELD = r"""\A(?!\?)(?s:.*)(?:[\n,;&{|<][ -]*["']?[\w.-]+["']? *[:=>]|\w=)\W*\Z"""
@@ -153,7 +154,7 @@ def _in_columns(text: str) -> Iterator[Named]:
             if any(header) and len(cells) > 1 and abs(len(cells) - len(header)) <= 2:
                 # Counted from either end, since a data frame's index has no title.
                 for cell, name in (*zip(cells, header, strict=False), *zip(cells[::-1], header[::-1], strict=False)):
-                    if name and not regex("[\"']").search(cell) and (start := text.find(cell, *row.span())) >= 0:
+                    if name and not regex(_CODE).search(cell) and (start := text.find(cell, *row.span())) >= 0:
                         yield Named(start, start + len(cell), name if name.clarity else name.at_most(Link.GIVEN))
             elif any(map(str.isalnum, row[0])):  # Otherwise it is a rule.
                 are_titles = all(map(regex(r"#?|[A-Za-z][\w.()/-]*(?: [\w.()/-]+){0,2}").fullmatch, cells))

@@ -39,14 +39,14 @@ _HASH = rf"{UUID}|(?:[\w-]{{1,24}}[_-]|0x)?(?i:(?=\d*[a-f])(?=[a-f]*\d)[a-f\d]{{
 _ID = r"[a-z]{2,10}[_-][^\W_]+|[A-Za-z]{3,10}-[a-z\d-]+|0[\dA-Z]{25}|AAAA.*|\D{,23}"
 # An address, a slug with a suffix, an alphabet, and an id of the service's or of Stripe's.
 _NEVER_RANDOM = (
-    r"0x[\dA-Fa-f]{1,40}\Z|(?:[a-z]{2,}[+-]){2}|.*(?i:uvwxyz)(?:(?i:abcdef)|0123)"
+    r"0x[\dA-Fa-f]{1,40}\Z|(?:[a-z]{2,}[+-]){2}|.*(?i:uvwxyz)(?:$|(?i:abcdef)|0123)"
     r"|(?:asst|batch|call|cfile|ch|chatcmpl|cntr|conv|cus|fc|file|item|msg|pk|pm|req|resp|rs|run|thread|vs)[_-]"
 )
 _THREE_WORDS = r"(?!.*\d{4})(?=(?>.*?(?:\b|_|[A-Z])[a-z]{3}){3})[\w.-]{17,}"
 _SLUG_PART = r"(?:[a-z]+\d{0,2}|\d\d?|20\d\d)"
 # A name in code, a slug, a ticket's number, a version or a date, and an algorithm.
 _IDENTIFIER = (
-    rf"{_THREE_WORDS}|\w+(?:\.[A-Za-z_]\w+)+|(?:[A-Z]+\d*_)+[A-Z]+\d*|\W\D+|\w+![rs]|{_SLUG_PART}(?:[/_-]{_SLUG_PART})+"
+    rf"{_THREE_WORDS}|\w+(?:\.[A-Za-z_]\w+)+|(?:[A-Z]+\d*_)+[A-Z]+\d*|\W\D+|[\w.]+![rs]|{_SLUG_PART}(?:[/_-]{_SLUG_PART})+"
     r"|[A-Z]{1,8}-[\dA-Z-]{1,14}|v?\d[\d.:/TZ+-]*(?:-?[a-z]+\d?)?|password\d"
     r"|(?i:(?:0x|aes|argon|base|bcrypt|ed|fido|[ehpr]s|latin|md|oauth|pbkdf|rfc|rsa|sha|socks|tls|u?int|utf|x)-?\d.*)"
 )

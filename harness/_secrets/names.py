@@ -46,11 +46,11 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_PASSWORD = "pass(?:wor[dt]|wd|phrase|code|e$)|(?:db|pg|key|require|store)pass|psk|mnemonic"
+_PASSWORD = "pass(?:wor[dt]|wd|phrase|code)|(?:db|pg|key|require|store)pass|mnemonic"
 _PASSWORD += "|kennwort|wachtwoord|contraseña|senha|пароль|密[码钥]|パスワード"
 _HINT = "authenticat|(?:de|en)crypt(?!ed)|log ?in|cipher\\b|oauth|otp|secure|sensitive|signing|vault"
 # In lower case, every credential's name holds one of these.
-NOUN = f"appid|pass|pw|secret|token|key|auth|cred|bearer|jwt|salt|cookie|hmac|pat\\b|code|{_PASSWORD}|{_HINT}"
+NOUN = f"appid|pass|pw|psk|secret|token|key|auth|cred|bearer|jwt|salt|cookie|hmac|pat\\b|code|{_PASSWORD}|{_HINT}"
 # What stands before `key` or `token` makes it a credential, or none.
 _OWNERS = word_set(
     "access account admin aes anthropic api app application auth aws azure backup bearer bot client consumer db deploy "
@@ -114,7 +114,8 @@ def _noun(owner: str, word: str, is_alone: bool) -> Name | None:
     if found := regex(r"(\w+?)(key|token|secret|pwd?)").fullmatch(word):
         owner, word, is_alone = found[1], found[2], False
     is_a_login = not is_alone and owner not in ("boarding", "day", "high", "low", "render", "season")
-    if regex(_PASSWORD).search(word) or word in ("pw", "pwd") or (word == "pass" and is_a_login):
+    means_password = (word == "pass" and is_a_login) or (owner, word) == ("de", "passe")
+    if regex(_PASSWORD).search(word) or word in ("psk", "pw", "pwd") or means_password:
         return Name("password", Clarity.PASSWORD, Link.GIVEN if owner in _VERBS else Link.FIELD)
     if word in ("bearer", "credential", "cred", "jwt", "pass") or (word == "code" and owner in _OWNERS):
         return Name(word, Clarity.EXPLICIT, Link.FIELD if word == "pass" and not owner else Link.GIVEN)
