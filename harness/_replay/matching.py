@@ -5,13 +5,13 @@ from enum import Enum
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
-from harness._protocol.json import Json, Object, Path, compact
+from harness._protocol.json import Json, Object, Path, compact, strings
 from harness._replay.binder import Binder
 from harness._replay.bindings import Bindings
 from harness._replay.call_ids import is_label
 from harness._replay.canonical import Canonicalizer, CanonicalRequest, Part, unwrapped, without_wrappers
 from harness._replay.placeholders import Placeholders
-from harness._secrets.placeholders import PLACEHOLDER
+from harness._secrets.placeholders import ANY, PLACEHOLDER
 
 if TYPE_CHECKING:
     from harness._secrets.redactor import Redactor
@@ -85,7 +85,17 @@ class Matcher:
         elif not own_id or is_label(own_id):
             marks = set()
         lost = any(sent.text.count(mark) < recorded.text.count(mark) for mark in marks)
-        return self.differences(recorded.value, sent.value, literally=lost)
+        yield from self.differences(recorded.value, sent.value, literally=lost)
+        if recorded.text.count(f"<redacted-{ANY}") > 1:
+            yield from self._second_values(recorded.value, sent.value)
+
+    def _second_values(self, recorded: Json, sent: Json) -> Iterator[Difference]:
+        """One secret cannot have become two, as a password and its confirmation might."""
+        texts, first = dict(strings(sent)), dict[str, str]()
+        for path, text in strings(recorded):
+            secrets = self._placeholders.values(text, texts[path]) if ANY in text and path in texts else ()
+            if any(first.setdefault(mark, value) != value for mark, value in secrets):
+                yield Difference(path, text, texts[path])
 
     def same_path(self, recorded: str, sent: str) -> bool:
         """A client leaves out a query parameter whose secret it does not have."""

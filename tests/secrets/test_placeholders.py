@@ -28,9 +28,10 @@ def record_then_replay(deployment, cassette, recorded, sent, **options):
         (f"The API key is {ONE}.", f"The API key is {ONE}."),
         ({"password": "correct horse battery"}, {"password": "wrong pony staple"}),
         ({"session": JWT}, {"session": JWT[:-5] + "12345"}),
+        ({"password": "Summer2024!", "again": "Summer2024!"}, {"password": "Winter2025!", "again": "Winter2025!"}),
         ({"key": KEY}, {"key": "dummy"}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cassette, recorded, sent):
     record_then_replay(deployment, cassette, recorded, sent)
@@ -52,6 +53,7 @@ def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cass
         ({"password": "Summer2024!"}, {"password": "ERROR: no such user"}),
         ({"password": "Summer2024!"}, {"password": "ERROR: locked"}),
         ({"password": "enchanted"}, {"password": "account suspended"}),
+        ({"password": "Summer2024!", "again": "Summer2024!"}, {"password": "Winter2025!", "again": "Spring2026!"}),
         ({"key": KEY}, {"key": "latest"}),
         (f"https://a.example/x?sp=r&sig={ONE}", "https://a.example/x?admin=1"),
         ({"key": KEY}, {"key": "testimony"}),
@@ -59,7 +61,7 @@ def test_the_same_guess_or_another_value_of_a_known_secret_fits(deployment, cass
         ("Server=db;Password=two words;Encrypt=true", "Server=db;Password=two;Admin=1;Encrypt=true"),
         (f"Sign with {KEY}, check with {KEY}", f"Sign with {KEY}, check with {KEY}2"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_any_other_change_in_a_secrets_place_fails(deployment, cassette, recorded, sent):
     with pytest.raises(Mismatch):
