@@ -51,7 +51,7 @@ TEXTS = {
 def untouched(scratch, seed, rounds):
     texts = [path.read_text(encoding="utf-8", errors="replace") for path in source_files()]
     yield "Source files", "Changed by redaction"
-    yield len(texts), sum(Redactor(environ={}).text(text) != text for text in texts)
+    yield f"{len(texts):,}", sum(Redactor(environ={}).text(text) != text for text in texts)
 
 
 def redaction(scratch, seed, rounds):
