@@ -3,9 +3,10 @@
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from harness._secrets.known import Kind, Secret
-from harness._secrets.looks import Look, look_of, regex
+from harness._secrets.looks import Look, is_random, look_of, regex
 
 
 class Clarity(IntEnum):
@@ -138,8 +139,9 @@ def judged(name: Name, value: str) -> Secret | None:
     is_sure = look >= Look.ID and name.clarity <= Clarity.EXPLICIT and name.link >= Link.GIVEN
     if is_password and name.link is Link.FIELD:
         return Secret(value, name.label, Kind.SHOWN, doubtful=not is_sure, even_as_a_word=not value.isalpha())
-    # A value that a person made up could be found again from its digest.
-    if look >= Look.ID and (len(value) >= 16 or (value.isalnum() and not is_password)):
+    # A value that a person made up could be found again from its digest, and URL-encoding makes any look random.
+    plain = unquote(value, errors="ignore")
+    if look >= Look.ID and is_random(plain) and (len(plain) >= 16 or (plain.isalnum() and not is_password)):
         return Secret(value, name.label, Kind.GUESSED, doubtful=not is_sure)
     return Secret(value, "password", Kind.SHOWN, doubtful=True)
 

@@ -196,3 +196,8 @@ def test_not_secret_keeps_a_value_wherever_it_was_found(deployment, cassette, mo
 def test_a_bad_not_secret_pattern_is_named(cassette):
     with pytest.raises(UsageError, match=r"not_secret, '\('"), use_cassette(cassette, not_secret=["("]):
         pass
+
+
+def test_a_made_up_password_gets_no_digest_for_being_url_encoded():
+    redacted = Redactor(environ={}).text("The password is P%40ssw0rd%21%21x1")
+    assert redacted == "The password is <redacted-any-password>"
