@@ -1,7 +1,5 @@
 """Goes through a recording once, to learn its secrets and who wrote each first."""
 
-from functools import partial
-
 from harness._protocol.exchange import Exchange, Response
 from harness._protocol.items import OPAQUE_FIELDS
 from harness._protocol.json import Json, dig
@@ -70,14 +68,12 @@ class Reading:
         self._is_reply = request.path.startswith("/")
         self.value([response.headers, *map(streams.without_pieces, response.events or ())])
         read(response.body)
+        for channel, text in streams.joined(response.events or ()).items():
+            is_a_tools_output = "_output_" in channel[0]
+            self.value(text, by_model=self._is_reply and not is_a_tools_output)
+            if _is_cut(response) and inner_json(text) is text:
+                self._finder.read_cut(text)
         self._is_reply = False
-        streams.edited(response.events or (), partial(self._joined, is_cut=_is_cut(response)))
-
-    def _joined(self, text: str, *, is_cut: bool) -> list[streams.Edit]:
-        self.value(text)
-        if is_cut and inner_json(text) is text:
-            self._finder.read_cut(text)
-        return []
 
     def _list(self, entries: Json, by_model: bool, is_data: bool) -> None:
         for each in [each for each in entries if id(each) not in self._seen]:  # Most history is resent.

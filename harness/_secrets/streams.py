@@ -10,7 +10,7 @@ from harness._protocol.json import Json, dig, utf8, without
 Edit: TypeAlias = tuple[int, int, str]  # Start, end and replacement.
 Channel: TypeAlias = tuple[str, ...]  # What the pieces of one text have in common.
 
-PIECE_FIELDS = frozenset(("delta", "logprobs", "choices", "candidates"))
+_PIECE_FIELDS = frozenset(("delta", "logprobs", "choices", "candidates"))
 _POSITIONS = ("type", "content_index", "summary_index", "command_index", "index")
 _ABOUT_A_TOKEN = ("bytes", "top_logprobs")
 
@@ -20,13 +20,26 @@ def applied(text: str, edits: list[Edit]) -> str:
 
 
 def without_pieces(event: Event) -> Json:
-    if isinstance(event, dict) and not PIECE_FIELDS.isdisjoint(event):
-        return without(event, *PIECE_FIELDS, "obfuscation")
+    if isinstance(event, dict) and not _PIECE_FIELDS.isdisjoint(event):
+        return without(event, *_PIECE_FIELDS, "obfuscation")
     return event
+
+
+def joined(events: Sequence[Event]) -> dict[Channel, str]:
+    """Each text that the events hold in pieces."""
+    return {channel: "".join(pieces) for channel, pieces in _pieces(events).items()}
 
 
 def edited(events: Sequence[Event], edits_of: Callable[[str], list[Edit]]) -> list[Event]:
     """The events with each joined text edited. A replacement goes whole into the piece where it starts."""
+    channels = _pieces(events).items()
+    new = {channel: _edited_pieces(each, edits) for channel, each in channels if (edits := edits_of("".join(each)))}
+    if not new:
+        return list(events)
+    return _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece)
+
+
+def _pieces(events: Sequence[Event]) -> dict[Channel, list[str]]:
     pieces: defaultdict[Channel, list[str]] = defaultdict(list)
 
     def note(channel: Channel, piece: str) -> str:
@@ -34,12 +47,7 @@ def edited(events: Sequence[Event], edits_of: Callable[[str], list[Edit]]) -> li
         return piece
 
     _mapped(events, note)
-    new = {
-        channel: _edited_pieces(each, edits) for channel, each in pieces.items() if (edits := edits_of("".join(each)))
-    }
-    if not new:
-        return list(events)
-    return _mapped(events, lambda channel, piece: next(new[channel]) if channel in new else piece)
+    return pieces
 
 
 def _mapped(events: Sequence[Event], change: Callable[[Channel, str], str]) -> list[Event]:
@@ -59,11 +67,11 @@ def _mapped(events: Sequence[Event], change: Callable[[Channel, str], str]) -> l
         return copy
 
     def in_event(event: Event) -> Event:
-        if not isinstance(event, dict) or PIECE_FIELDS.isdisjoint(event):
+        if not isinstance(event, dict) or _PIECE_FIELDS.isdisjoint(event):
             return event
         # Some gateways give each event another item id, so the position counts where there is one.
         channel = str([event.get("output_index", event.get("item_id")), *map(event.get, _POSITIONS)])
-        return {key: mapped(each, (channel, key)) if key in PIECE_FIELDS else each for key, each in event.items()}
+        return {key: mapped(each, (channel, key)) if key in _PIECE_FIELDS else each for key, each in event.items()}
 
     return list(map(in_event, events))
 

@@ -7,7 +7,7 @@ import pytest
 from harness import Mismatch, use_cassette
 from harness._errors import UsageError
 from harness._secrets.redactor import Redactor
-from tests.secrets.test_redaction import JWT, KEY, exchange, made_up, unnamed
+from tests.secrets.test_redaction import JWT, KEY, deltas, exchange, made_up, streamed, unnamed
 from tests.support.stock import closed, function, run
 
 ONE, OTHER = made_up(24), made_up(24, 1)
@@ -149,6 +149,12 @@ def test_what_the_model_wrote_first_is_not_guessed_at(prompt, reply, stays):
     exchanges = [exchange({"input": prompt}, reply), exchange({"input": json.dumps({"token": ONE})})]
     redacted = Redactor(environ={}).exchanges(exchanges)
     assert redacted == exchanges if stays else ONE not in str(redacted)
+
+
+@pytest.mark.parametrize(("kind", "stays"), [("function_call_arguments", True), ("shell_call_output_content", False)])
+def test_what_only_deltas_hold_is_the_models_unless_a_hosted_tool_sent_it(kind, stays):
+    events = streamed(Redactor(environ={}), deltas(json.dumps({"token": ONE}), kind), "abandoned")
+    assert (ONE in "".join(event["delta"] for event in events)) is stays
 
 
 def test_a_password_that_the_model_made_up_stays_and_one_that_it_was_told_goes():
