@@ -15,6 +15,7 @@ Path: TypeAlias = tuple[str | int, ...]
 T = TypeVar("T")
 
 MAX_DEPTH = 200
+STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[-+.\deE]*+')  # As JSON text writes them.
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 sorted_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode

@@ -9,6 +9,7 @@ from harness._errors import UsageError
 from harness._protocol import items
 from harness._protocol.exchange import Event, Exchange, Request, Response
 from harness._protocol.json import (
+    STRING_OR_NUMBER,
     Json,
     Object,
     Path,
@@ -27,7 +28,6 @@ IGNORED_ITEM = "ignored"  # The type of an item of which nothing counts but its 
 TIES = ("id", "call_id", "approval_request_id", "caller", "type", *items.OPAQUE_FIELDS)
 _STEP = re.compile(r"\.?([^.\[\]]+)|\[(\d+|\*)\]")
 _JSON_START = re.compile(r'\{\s*"|\[\s*["{]|\A\s*\[|\A"(?=.*"\Z)')
-_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[-+.\deE]*+')
 _read_json = json.JSONDecoder().raw_decode
 
 
@@ -148,7 +148,7 @@ class Ignored:
             return compact(masked) if inner else found[0]
 
         masked = "".join(
-            _JSON_VALUE.sub(masked_value, piece) if is_json else self._masked_words(piece, matches)
+            STRING_OR_NUMBER.sub(masked_value, piece) if is_json else self._masked_words(piece, matches)
             for piece, is_json in _pieces(text)
         )
         self._read[text] = masked, matches

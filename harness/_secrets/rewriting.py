@@ -9,11 +9,9 @@ from functools import cache
 from operator import is_
 
 from harness._protocol.exchange import Event, Exchange
-from harness._protocol.json import Json, compact, dig, parsed
+from harness._protocol.json import STRING_OR_NUMBER, Json, compact, dig, parsed
 from harness._secrets import streams
 from harness._secrets.streams import Edit, applied
-
-_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*')
 
 
 def inner_json(text: str) -> Json:
@@ -76,7 +74,7 @@ class Rewriter:
         if text in self._whole or inner_json(text) is text:
             return self._edits_of(key, text)
         edits, value = list[Edit](), key
-        for literal in _JSON_SCALAR.finditer(text):
+        for literal in STRING_OR_NUMBER.finditer(text):
             is_string = literal[0].startswith('"')
             key, value = value, json.loads(literal[0]) if is_string else literal[0]
             if (is_string or (value.isdigit() and len(value) > 3)) and (found := self._edits(value, key)):
